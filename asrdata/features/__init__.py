@@ -1,0 +1,17 @@
+"""Feature extractors, and the pipeline that adds deltas and normalisation to them."""
+
+from asrdata.features.extractor import Extractor, Precomputed, Waveform
+from asrdata.features.kaldi import Fbank, Mfcc, Spectrogram
+from asrdata.features.pipeline import FeaturePipeline
+from asrdata.features.whisper import Whisper
+
+__all__ = [
+    "Extractor",
+    "Fbank",
+    "FeaturePipeline",
+    "Mfcc",
+    "Precomputed",
+    "Spectrogram",
+    "Waveform",
+    "Whisper",
+]

@@ -1,0 +1,135 @@
+"""An extractor followed by deltas and normalisation."""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+import torch
+
+from asrdata.errors import ConfigError, check_choice, check_range
+from asrdata.features import kernels
+from asrdata.features.extractor import BatchedExtractor, Extractor, Precomputed, Waveform
+from asrdata.features.kaldi import Fbank
+
+_MIN_VARIANCE = 1e-10
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """Per-column mean and 1 / standard deviation, in float32."""
+
+    mean: np.ndarray
+    scale: np.ndarray
+
+    @classmethod
+    def from_moments(cls, sums: np.ndarray, squares: np.ndarray, count: int) -> Self:
+        mean = sums / count
+        variance = np.maximum(squares / count - mean**2, _MIN_VARIANCE)
+        return cls(mean.astype(np.float32), (variance**-0.5).astype(np.float32))
+
+    @classmethod
+    def from_state(cls, state: dict[str, list[float]]) -> Self:
+        return cls(np.array(state["mean"], np.float32), np.array(state["scale"], np.float32))
+
+    def state(self) -> dict[str, list[float]]:
+        return {"mean": self.mean.tolist(), "scale": self.scale.tolist()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class FeaturePipeline:
+    """Stores hold the extractor's output, so `deltas` and `normalize` can change without a new store."""
+
+    extractor: Extractor | Precomputed = field(default_factory=Fbank)
+    deltas: int = 0
+    delta_window_frames: int = 2
+    normalize: str = "utterance"
+    compute_on: str = "cpu"
+
+    def __post_init__(self) -> None:
+        check_choice("features.deltas", self.deltas, (0, 1, 2))
+        check_range("features.delta_window_frames", self.delta_window_frames, 1, 100)
+        check_choice("features.normalize", self.normalize, ("utterance", "global", "stored", "none"))
+        check_choice("features.compute_on", self.compute_on, ("cpu", "accelerator"))
+        name = type(self.extractor).__name__
+        if not isinstance(self.extractor, Extractor | Precomputed):
+            raise ConfigError(f"features: {name} needs sample_rate, num_frames(samples) and __call__(wave).")
+        if self.compute_on == "accelerator" and not isinstance(self.extractor, BatchedExtractor):
+            raise ConfigError(f"{name} features cannot run on the accelerator. Set features.compute_on=cpu.")
+
+    @property
+    def unit(self) -> str:
+        return "samples" if isinstance(self.extractor, Waveform) else "frames"
+
+    @property
+    def padded_seconds(self) -> float | None:
+        """The duration that every utterance is padded to, for extractors that have one."""
+        return getattr(self.extractor, "padded_seconds", None)
+
+    def add_deltas(self, features: np.ndarray) -> np.ndarray:
+        """Append Kaldi's deltas to float32 features. Frames beyond the edges repeat the edge."""
+        if not self.deltas:
+            return features
+        reach = self.deltas * self.delta_window_frames
+        extended = np.pad(features, ((reach, reach), (0, 0)), mode="edge")
+        orders = [
+            sum(weight * extended[reach + lag :][: len(features)] for lag, weight in taps)
+            for taps in self._delta_taps()
+        ]
+        return np.hstack([features, *orders])
+
+    def finish(self, features: np.ndarray, out: np.ndarray, statistics: Statistics | None) -> None:
+        """Write one utterance's extracted features into `out`, with deltas and normalised."""
+        if self.deltas:
+            out[:] = self.add_deltas(as_float32(features))
+        else:
+            as_float32(features, out)
+        if self.normalize == "utterance":
+            statistics = Statistics.from_moments(*kernels.column_moments(out), len(out))
+        if statistics is not None:
+            kernels.standardize(out, statistics.mean, statistics.scale)
+
+    def finish_batch(
+        self, features: torch.Tensor, lengths: torch.Tensor, statistics: Statistics | None
+    ) -> torch.Tensor:
+        """Do what `finish` does, for a padded batch on any device. The padding comes out as 0."""
+        times = torch.arange(features.shape[1], device=features.device)
+        last = lengths[:, None] - 1
+        if self.deltas:
+            rows = torch.arange(len(features), device=features.device)[:, None]
+            orders = [
+                sum(weight * features[rows, (times + lag).clamp(min=0).minimum(last)] for lag, weight in taps)
+                for taps in self._delta_taps()
+            ]
+            features = torch.cat([features, *map(torch.as_tensor, orders)], -1)
+        padding = (times > last)[..., None]
+        if self.normalize == "utterance":
+            counts = lengths[:, None, None]
+            # Measured from the first frame, so that a constant column comes out as exactly 0.
+            features = (features - features[:, :1]).masked_fill(padding, 0)
+            features = (features - features.sum(1, keepdim=True) / counts).masked_fill(padding, 0)
+            variance = features.square().sum(1, keepdim=True) / counts
+            features = features * variance.clamp_min(_MIN_VARIANCE).rsqrt()
+        elif statistics is not None:
+            mean, scale = features.new_tensor(statistics.mean), features.new_tensor(statistics.scale)
+            features = (features - mean) * scale
+        return features.masked_fill(padding, 0)
+
+    def _delta_taps(self) -> list[list[tuple[int, float]]]:
+        """For each order, the (lag, weight) pairs of its filter over the static features."""
+        slope = np.arange(-self.delta_window_frames, self.delta_window_frames + 1)
+        first = slope / np.square(slope).sum()
+        filters = [first, np.convolve(first, first)][: self.deltas]
+        return [[(i - len(taps) // 2, w) for i, w in enumerate(taps.tolist()) if w] for taps in filters]
+
+
+def as_float32(features: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    """Return features of any stored type as float32, in the contiguous `out` if given."""
+    if out is None:
+        if features.dtype == np.float32:
+            return features
+        out = np.empty(features.shape, np.float32)
+    if features.dtype == np.float16:
+        kernels.widen_halves(features.reshape(-1).view(np.uint16), out.reshape(-1))
+    else:
+        out[:] = features
+    return out

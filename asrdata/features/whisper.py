@@ -1,0 +1,58 @@
+"""Whisper's log-mel features."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+import torch
+
+from asrdata.errors import DataError, check_range
+
+_FFT_SIZE = 400
+_SHIFT = 160
+_DYNAMIC_RANGE = 8.0  # powers of ten below the loudest bin
+
+
+@dataclass(frozen=True, kw_only=True)
+class Whisper:
+    """Always 3,000 frames: the audio is padded to 30 s first. Longer audio is refused, never cut."""
+
+    num_bins: int = 80
+    sample_rate: ClassVar[int] = 16000
+    padded_seconds: ClassVar[int] = 30
+
+    def __post_init__(self) -> None:
+        check_range("features.num_bins", self.num_bins, 3, 128)
+
+    def num_frames(self, samples: np.ndarray) -> np.ndarray:
+        """The frames that hold speech, as in Whisper's attention mask."""
+        return -(-samples // _SHIFT)
+
+    def pad(self, wave: np.ndarray) -> np.ndarray:
+        missing = self.padded_seconds * self.sample_rate - len(wave)
+        if missing < 0:
+            raise DataError(
+                f"it lasts {len(wave) / self.sample_rate:.2f} s, and features=whisper takes at most "
+                f"{self.padded_seconds} s. Cut it into segments, or list it in corpus.exclude."
+            )
+        return np.pad(wave, (0, missing))
+
+    def __call__(self, wave: np.ndarray) -> np.ndarray:
+        waves = torch.from_numpy(self.pad(wave))[None].double()  # float64: the same on any thread count
+        return self.batched(waves)[0].float().contiguous().numpy()
+
+    def batched(self, waves: torch.Tensor) -> torch.Tensor:
+        window = torch.hann_window(_FFT_SIZE, dtype=waves.dtype, device=waves.device)
+        spectrum = torch.stft(waves, _FFT_SIZE, _SHIFT, window=window, return_complex=True)[..., :-1]
+        features = (spectrum.abs().square().mT @ self._banks.to(waves)).clamp_min(1e-10).log10()
+        floor = features.amax(dim=(1, 2), keepdim=True) - _DYNAMIC_RANGE
+        return (torch.maximum(features, floor) + 4) / 4
+
+    @cached_property
+    def _banks(self) -> torch.Tensor:
+        # Imported here: torchaudio fails to import beside some builds of torch, and nothing else needs it.
+        from torchaudio.functional import melscale_fbanks
+
+        top = self.sample_rate / 2
+        return melscale_fbanks(_FFT_SIZE // 2 + 1, 0, top, self.num_bins, self.sample_rate, "slaney", "slaney")
