@@ -1,0 +1,129 @@
+"""What a batching rule is given and what it returns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Protocol, Self, runtime_checkable
+
+import numpy as np
+
+from asrdata.seeding import Stream
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sizes:
+    """How large each item is.
+
+    `lengths` are in seconds, or in tokens for text. `extents` are the lengths that the model sees, in
+    `unit`: frames, samples, tokens, or items for data without a length.
+    """
+
+    lengths: np.ndarray
+    extents: np.ndarray
+    unit: str = "frames"
+    tokens: np.ndarray | None = None
+    padded_length: float | None = None  # set where every item is padded to one length
+    groups: np.ndarray | None = None  # set where only items of one shape can share a batch
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    @property
+    def costs(self) -> np.ndarray:
+        """The length that each item occupies even in a batch of its own."""
+        return self.lengths if self.padded_length is None else np.full(len(self), float(self.padded_length))
+
+    def take(self, items: np.ndarray) -> Self:
+        return self.map(lambda values: values[items])
+
+    def map(self, change: Callable[[np.ndarray], np.ndarray]) -> Self:
+        """Apply `change` to every column."""
+        tokens, groups = (None if column is None else change(column) for column in (self.tokens, self.groups))
+        return replace(self, lengths=change(self.lengths), extents=change(self.extents), tokens=tokens, groups=groups)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Epoch:
+    """One epoch's items, after speed factors and corpus weights were drawn.
+
+    Two bounds hold in every epoch, for rules whose batch count depends on the sizes. No item is larger
+    than its own place in `ceiling`. `envelope` is tighter: no item is larger than some place of its own in
+    it, though not the same place each epoch. Where sizes never change, both are `sizes` itself.
+    """
+
+    number: int
+    world_size: int
+    stream: Stream
+    sizes: Sizes
+    ceiling: Sizes
+    envelope: Sizes
+
+    @property
+    def varies(self) -> bool:
+        return self.envelope is not self.sizes
+
+
+@dataclass(frozen=True)
+class Batches:
+    """Batch `i` holds the items `order[bounds[i]:bounds[i + 1]]`. None is empty."""
+
+    order: np.ndarray
+    bounds: np.ndarray
+    shuffle: bool = True  # False where the order of the batches is the rule's promise
+    most: int | None = None  # the largest count in any epoch, where the count varies
+    halved_share: float = 0.0  # of the batches before halving
+    item_costs: np.ndarray | None = None  # what to balance ranks by, if not the lengths
+
+    @classmethod
+    def of_size(cls, order: np.ndarray, size: int, *, shuffle: bool = True) -> Self:
+        return cls(order, np.append(np.arange(0, len(order), size), len(order)), shuffle)
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    def __getitem__(self, batch: int) -> np.ndarray:
+        return self.order[self.bounds[batch] : self.bounds[batch + 1]]
+
+    @property
+    def rows(self) -> np.ndarray:
+        return np.diff(self.bounds)
+
+    def largest(self, values: np.ndarray) -> np.ndarray:
+        """Return each batch's largest of the per-item `values`."""
+        return np.maximum.reduceat(values[self.order], self.bounds[:-1]) if len(self) else values[:0]
+
+    def take(self, batches: np.ndarray) -> Self:
+        rows = self.rows[batches]
+        bounds = np.concatenate([[0], np.cumsum(rows)])
+        places = np.arange(bounds[-1]) + np.repeat(self.bounds[batches] - bounds[:-1], rows)
+        return replace(self, order=self.order[places], bounds=bounds)
+
+    def halve(self, batches: np.ndarray) -> Self:
+        """Cut the chosen batches, each of two rows or more, into halves that stay next to each other."""
+        middles = self.bounds[batches] + self.rows[batches] // 2
+        return replace(self, bounds=np.sort(np.concatenate([self.bounds, middles])))
+
+
+@runtime_checkable
+class Rule(Protocol):
+    """Cuts items into batches. Both methods must be pure, drawing only from `epoch.stream`."""
+
+    def train_batches(self, epoch: Epoch) -> Batches: ...
+
+    def eval_batches(self, sizes: Sizes) -> Batches:
+        """Return batches that hold every item once."""
+
+
+def longest_first(lengths: np.ndarray) -> np.ndarray:
+    return np.argsort(-lengths, kind="stable")
+
+
+def jittered(epoch: Epoch, stdevs: float) -> tuple[np.ndarray, float]:
+    """Return each item's cost plus noise, and the most noise that any epoch adds.
+
+    The noise is measured in standard deviations of the lengths, so one setting suits long and short
+    utterances and text. Even 0 adds a trace, so that items of equal length meet new mates.
+    """
+    costs = epoch.envelope.costs
+    # Rounded, so that the last bits of a sum cannot make two machines disagree on a plan.
+    width = float(f"{max(stdevs * costs.std(), 1e-9 * costs.max()):.4g}")
+    return epoch.sizes.costs + width * epoch.stream.uniform(len(epoch.sizes)), width

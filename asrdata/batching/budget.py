@@ -1,0 +1,130 @@
+"""Batches of length neighbours that fit a budget once padded."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from asrdata.batching.batches import Batches, Epoch, Sizes, jittered, longest_first
+from asrdata.errors import ConfigError, check_choice, check_positive, check_range
+
+_BISECTIONS = 12
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    """As many length neighbours as fit the budget once padded, redrawn and shuffled each epoch.
+
+    An item's *room* is the most rows that a batch holding it may have. The batch sizes are cut once from
+    the rooms that the items would have at their worst, with the most noise and the longest draws. Each
+    epoch sorts by noisy length and fills those same sizes. The item at each place has at least the room
+    that the place was cut for, so no batch is over budget and the batch count never changes.
+
+    An item that is over budget by itself follows `oversize`: a batch of its own, `drop` or `error`.
+    """
+
+    max_batch_seconds: float = 60.0
+    max_batch_tokens: int | None = None
+    max_rows: int | None = None
+    quadratic_seconds: float | None = None
+    jitter_stdev: float = 0.07
+    oversize: str = "alone"
+    eval_batch_size: int | None = field(default=None, compare=False)
+
+    def __post_init__(self) -> None:
+        for key in ("max_batch_seconds", "quadratic_seconds"):
+            check_positive(f"batching.{key}", getattr(self, key))
+        for key in ("max_batch_tokens", "max_rows", "eval_batch_size"):
+            check_range(f"batching.{key}", getattr(self, key), 1)
+        check_range("batching.jitter_stdev", self.jitter_stdev, 0, 1000)
+        check_choice("batching.oversize", self.oversize, ("alone", "drop", "error"))
+
+    def train_batches(self, epoch: Epoch) -> Batches:
+        keys, width = jittered(epoch, self.jitter_stdev)
+        ladder = np.sort(epoch.envelope.costs)
+
+        def reach(noisy: np.ndarray) -> np.ndarray:
+            """The longest that an item sorted at or below each noisy length can really be."""
+            if epoch.varies:
+                return np.minimum(noisy, ladder[-1])
+            return ladder[np.searchsorted(ladder, noisy, "right") - 1]
+
+        order = longest_first(keys)
+        if self._caps_labels(epoch.sizes):
+            rooms = self._rooms(reach(keys[order]), epoch.sizes.take(order))
+            order = order[np.argsort(rooms, kind="stable")]
+            worst = self._rooms(reach(epoch.envelope.costs + width), epoch.envelope)
+        else:
+            worst = self._rooms(reach(ladder + width), epoch.envelope)
+        worst.sort()
+        bounds = _bounds(_cut(worst, _even_scale(worst, epoch.world_size)), len(order))
+        return Batches(order, bounds, item_costs=self._costs(epoch.sizes.costs, epoch.sizes))
+
+    def eval_batches(self, sizes: Sizes) -> Batches:
+        order = longest_first(sizes.lengths)
+        if self.eval_batch_size:
+            return Batches.of_size(order, self.eval_batch_size)
+        rooms = self._rooms(sizes.costs, sizes)
+        order = order[np.argsort(rooms[order], kind="stable")]
+        return Batches(order, _bounds(_cut(rooms[order], 1.0), len(order)))
+
+    def over_budget(self, sizes: Sizes) -> np.ndarray:
+        """Mark the items that exceed the budget even alone."""
+        return self._rooms(sizes.costs, sizes) < 1
+
+    def _caps_labels(self, sizes: Sizes) -> bool:
+        return self.max_batch_tokens is not None and sizes.unit != "tokens" and sizes.tokens is not None
+
+    def _costs(self, lengths: np.ndarray, sizes: Sizes) -> np.ndarray:
+        if self.quadratic_seconds is None or sizes.unit not in ("frames", "samples"):
+            return lengths
+        return lengths + lengths**2 / self.quadratic_seconds
+
+    def _rooms(self, lengths: np.ndarray, sizes: Sizes) -> np.ndarray:
+        budget: float | None = self.max_batch_seconds
+        if sizes.unit in ("tokens", "items"):
+            key = "max_batch_tokens" if sizes.unit == "tokens" else "max_rows"
+            if (budget := getattr(self, key)) is None:
+                raise ConfigError(f"This data has no duration, so batching=budget needs batching.{key}.")
+        rooms = budget / np.maximum(self._costs(lengths, sizes), 1e-9)
+        if self._caps_labels(sizes):
+            assert sizes.tokens is not None and self.max_batch_tokens is not None
+            rooms = np.minimum(rooms, self.max_batch_tokens / np.maximum(sizes.tokens, 1))
+        return np.minimum(rooms, self.max_rows or np.inf)
+
+
+def _cut(rooms: np.ndarray, scale: float) -> list[tuple[int, int]]:
+    """Cut ascending rooms greedily, which gives the fewest batches. Return (rows, batches) runs."""
+    runs, place = [], 0
+    while place < len(rooms):
+        rows = max(1, int(min(rooms[place] * scale, len(rooms))))
+        roomier = int(rooms.searchsorted((rows + 1) / scale))
+        count = max(1, -((place - roomier) // rows))
+        runs.append((rows, count))
+        place += rows * count
+    return runs
+
+
+def _bounds(runs: list[tuple[int, int]], total: int) -> np.ndarray:
+    rows, counts = zip(*runs, strict=True)
+    return np.concatenate([[0], np.cumsum(np.repeat(rows, counts)).clip(max=total)])
+
+
+def _even_scale(rooms: np.ndarray, world_size: int) -> float:
+    """Find the smallest share of the budget that needs no more steps than the whole budget does.
+
+    The batches that complete the last step then come from all being a little smaller, instead of from a
+    few being halved while the other ranks wait.
+    """
+
+    def count(scale: float) -> int:
+        return sum(batches for _, batches in _cut(rooms, scale))
+
+    fewest = count(1.0)
+    if fewest % world_size == 0:
+        return 1.0
+    target = fewest + -fewest % world_size
+    low, high = 0.0, 1.0
+    for _ in range(_BISECTIONS):
+        middle = (low + high) / 2
+        low, high = (low, middle) if count(middle) <= target else (middle, high)
+    return high

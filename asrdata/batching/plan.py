@@ -1,0 +1,73 @@
+"""A plan: the batch of every rank at every step."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from asrdata.batching.batches import Batches, Rule, Sizes
+from asrdata.batching.draws import Items
+
+FILLER = -1
+
+
+@dataclass(frozen=True)
+class Request:
+    """All that is needed to load one batch, so that a worker keeps no state about the epoch."""
+
+    epoch: int
+    rows: list[int]
+    speeds: list[float]
+    copies: list[int]
+    is_filler: bool = False
+
+    def only(self, places: Sequence[int]) -> "Request":
+        rows, speeds, copies = ([column[i] for i in places] for column in (self.rows, self.speeds, self.copies))
+        return replace(self, rows=rows, speeds=speeds, copies=copies)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`grid[step, rank]` is an index into `batches`, or `FILLER` where the rank has none."""
+
+    epoch: int
+    items: Items
+    batches: Batches
+    grid: np.ndarray
+
+    @property
+    def steps(self) -> int:
+        return len(self.grid)
+
+    @property
+    def world_size(self) -> int:
+        return self.grid.shape[1]
+
+    def request(self, step: int, rank: int) -> Request:
+        batch = self.grid[step, rank]
+        chosen = self.filler_item() if batch == FILLER else self.batches[batch]
+        columns = (self.items.rows, self.items.speeds, self.items.copies)
+        rows, speeds, copies = (column[chosen].tolist() for column in columns)
+        return Request(self.epoch, rows, speeds, copies, bool(batch == FILLER))
+
+    def filler_item(self) -> np.ndarray:
+        """A filler repeats the shortest item of the last batch."""
+        last = self.batches[len(self.batches) - 1]
+        return last[[self.items.sizes.lengths[last].argmin()]]
+
+
+def to_grid(order: np.ndarray, steps: int, world_size: int) -> np.ndarray:
+    return np.concatenate([order, np.full(steps * world_size - len(order), FILLER)]).reshape(steps, world_size)
+
+
+def evaluation_plan(rule: Rule, sizes: Sizes, splits: Sequence[range], world_size: int) -> Plan:
+    """Batch each split by itself. The batches do not depend on the world size; only their dealing does."""
+    orders, bounds = [np.empty(0, int)], [np.zeros(1, int)]
+    for span in splits:
+        batches = rule.eval_batches(sizes.take(np.arange(span.start, span.stop)))
+        orders.append(batches.order + span.start)
+        bounds.append(batches.bounds[1:] + span.start)
+    batches = Batches(np.concatenate(orders), np.concatenate(bounds), shuffle=False)
+    count = len(sizes)
+    items = Items(np.arange(count), np.broadcast_to(0, count), np.broadcast_to(1.0, count), sizes)
+    return Plan(0, items, batches, to_grid(np.arange(len(batches)), -(-len(batches) // world_size), world_size))
