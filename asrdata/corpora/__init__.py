@@ -1,0 +1,31 @@
+"""Corpus readers. Each lists the utterances of a split and opens no audio."""
+
+from asrdata.corpora.an4 import An4
+from asrdata.corpora.chain_egs import ChainEgs
+from asrdata.corpora.corpus import Corpus, Utterance
+from asrdata.corpora.deepspeech import DeepSpeechLmdb
+from asrdata.corpora.demo import Demo, SnipsDemo
+from asrdata.corpora.kaldi import KaldiData
+from asrdata.corpora.lhotse import LhotseCuts
+from asrdata.corpora.librispeech import LibriSpeech
+from asrdata.corpora.listing import ManifestFiles
+from asrdata.corpora.mix import Mix
+from asrdata.corpora.paired_mat import PairedMat
+from asrdata.corpora.snips import Snips
+
+__all__ = [
+    "An4",
+    "ChainEgs",
+    "Corpus",
+    "DeepSpeechLmdb",
+    "Demo",
+    "KaldiData",
+    "LhotseCuts",
+    "LibriSpeech",
+    "ManifestFiles",
+    "Mix",
+    "PairedMat",
+    "Snips",
+    "SnipsDemo",
+    "Utterance",
+]

@@ -1,0 +1,64 @@
+"""lhotse's cut manifests, read without lhotse."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from asrdata.corpora.corpus import Utterance, find_entry
+from asrdata.errors import DataError
+from asrdata.formats.lines import read_json_lines
+
+_EDGE_SECONDS = 0.01
+
+
+@dataclass(frozen=True, kw_only=True)
+class LhotseCuts:
+    """Each split is a `.jsonl` or `.jsonl.gz` file of single-channel cuts, and each cut is an utterance.
+
+    Relative paths start from `root`, by default the working directory, as they do in lhotse.
+    """
+
+    root: str | Path | None = None
+
+    def sources(self, split: str) -> list[Path]:
+        return [find_entry(self.root, split)]
+
+    def read(self, split: str) -> Iterator[Utterance]:
+        path = find_entry(self.root, split)
+        for number, cut in read_json_lines(path):
+            try:
+                yield self._utterance(cut, f"{path}:{number}")
+            except (KeyError, TypeError, ValueError, AttributeError) as error:
+                raise DataError(
+                    f"{path}:{number}: expected a lhotse cut with a recording, but {error!r}. Give a cuts "
+                    "manifest, not recordings or supervisions."
+                ) from None
+
+    def _utterance(self, cut: dict[str, Any], origin: str) -> Utterance:
+        def refuse(cause: str) -> DataError:
+            return DataError(f"{origin}: the cut {cut['id']!r} {cause}")
+
+        if cut["type"] not in ("MonoCut", "Cut"):
+            raise refuse(f"is a {cut['type']}. Only single-channel cuts are read: export it with save_audios().")
+        recording, channel, duration = cut["recording"], cut["channel"], float(cut["duration"])
+        if changes := {step["name"] for step in recording.get("transforms") or ()} - {"Resample"}:
+            raise refuse(f"needs lhotse's {', '.join(sorted(changes))}. Give the plain cuts, and use augment.")
+        source = next((source for source in recording["sources"] if channel in source["channels"]), None)
+        if source is None or source["type"] != "file":
+            raise refuse(f"has no audio file for channel {channel}. Export it with save_audios().")
+        supervisions = sorted(cut.get("supervisions") or (), key=lambda supervision: supervision["start"])
+        for part in supervisions:
+            if part["start"] < -_EDGE_SECONDS or part["start"] + part["duration"] > duration + _EDGE_SECONDS:
+                raise refuse("has a supervision that runs past its edge. Use trim_to_supervisions().")
+        texts = [part["text"] for part in supervisions if part.get("text") is not None]
+        return Utterance(
+            id=str(cut["id"]),
+            audio=Path(self.root or ".").expanduser().absolute() / source["source"],
+            text=" ".join(texts) if texts else None,
+            speaker=str(supervisions[0].get("speaker") or "") if supervisions else "",
+            offset=float(cut["start"]),
+            duration=duration,
+            channel=source["channels"].index(channel),
+            origin=origin,
+        )

@@ -1,0 +1,23 @@
+"""Tokenizers, and the cache of tokenised text."""
+
+from asrdata.text.huggingface import HuggingFaceTokenizer
+from asrdata.text.normalizer import Normalizer
+from asrdata.text.saved import load_tokenizer
+from asrdata.text.slots import CharacterSlotTokenizer, SubwordSlotTokenizer, WordSlotTokenizer
+from asrdata.text.subword import SubwordTokenizer
+from asrdata.text.symbols import CharacterTokenizer, DictionaryTokenizer, WordTokenizer
+from asrdata.text.tokenizer import Tokenizer
+
+__all__ = [
+    "CharacterSlotTokenizer",
+    "CharacterTokenizer",
+    "DictionaryTokenizer",
+    "HuggingFaceTokenizer",
+    "Normalizer",
+    "SubwordSlotTokenizer",
+    "SubwordTokenizer",
+    "Tokenizer",
+    "WordSlotTokenizer",
+    "WordTokenizer",
+    "load_tokenizer",
+]

@@ -1,0 +1,136 @@
+"""Tokenizers that wrap each slot value in a begin and an end tag, as SUPERB's do."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from asrdata.errors import DataError, suggest
+from asrdata.formats.slots import OUTSIDE, read_slot_names, split_labelled
+from asrdata.text.subword import SubwordTokenizer
+from asrdata.text.symbols import CharacterTokenizer, WordTokenizer
+from asrdata.text.tokenizer import Tokenizer
+
+_SKIPPED_WORDS = frozenset("?!.,;-")
+
+
+class SlotTokenizer(Tokenizer):
+    """Adds `B-x` and `E-x` for each slot after the ids of a plain tokenizer.
+
+    `encode` takes tagged text, `PLAY B-artist ADELE E-artist`, which is what `decode` returns, or words and
+    labels, `PLAY ADELE<TAB>O artist`. The slots are those of `slots_path`, else the corpus's.
+    """
+
+    def __init__(self, plain: Tokenizer, slots_path: str | Path | None) -> None:
+        self.plain = plain
+        self.set_slots([] if slots_path is None else read_slot_names(Path(slots_path).expanduser()))
+
+    def set_slots(self, slots: Sequence[str]) -> None:
+        self.slots = list(slots)
+        self._tags = [f"{edge}-{slot}" for slot in self.slots for edge in "BE"]
+        self._tag_numbers = {tag: number for number, tag in enumerate(self._tags)}
+
+    @property
+    def vocab_size(self) -> int:
+        return self.plain.vocab_size + len(self._tags)
+
+    @property
+    def learning(self) -> dict[str, Any] | None:
+        return self.plain.learning and self.plain.learning | {"slots": self.slots}
+
+    def learn(self, texts: Iterable[str]) -> None:
+        tagged = (self.normalize(text).split() for text in texts)
+        self.plain.learn(" ".join(word for word in words if word not in self._tag_numbers) for words in tagged)
+
+    def normalize(self, text: str) -> str:
+        words = self._tagged(*split_labelled(text)[:2]) if "\t" in text else text.split()
+        return " ".join(filter(None, (w if w in self._tag_numbers else self._clean(w) for w in words)))
+
+    def state(self) -> dict[str, Any]:
+        return {"kind": type(self).__name__, "plain": self.plain.state(), "slots": self.slots}
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        self.plain.load_state(state["plain"])
+        self.set_slots(state["slots"])
+
+    def _clean(self, word: str) -> str:
+        return "" if word in _SKIPPED_WORDS else self.plain.normalize("AND" if word == "&" else word)
+
+    def _tagged(self, words: list[str], labels: list[str]) -> Iterator[str]:
+        spoken = [(word, label) for word, label in zip(words, labels, strict=True) if self._clean(word)]
+        for label, run in groupby(spoken, key=lambda pair: pair[1]):
+            value = [word for word, _ in run]
+            if label != OUTSIDE and label not in self.slots:
+                raise DataError(f"{label!r} is not one of the tokenizer's slots.{suggest(label, self.slots)}")
+            yield from value if label == OUTSIDE else [f"B-{label}", *value, f"E-{label}"]
+
+    def _encode(self, text: str) -> list[int]:
+        space = self.plain._encode(" ") if isinstance(self.plain, CharacterTokenizer) else []
+        ids: list[int] = []
+        value_begins = True
+        for word in text.split():
+            tag = self._tag_numbers.get(word)
+            if not value_begins and (tag is None or word.startswith("B-")):
+                ids += space
+            ids += self.plain._encode(word) if tag is None else [self.plain.vocab_size + tag]
+            value_begins = tag is not None and word.startswith("B-")
+        return ids
+
+    def _decode(self, ids: list[int]) -> str:
+        first_tag = self.plain.vocab_size
+        words: list[str] = []
+        for are_tags, run in groupby(ids, key=lambda number: number >= first_tag):
+            numbers = list(run)
+            words += [self._tags[n - first_tag] for n in numbers] if are_tags else self.plain._decode(numbers).split()
+        return " ".join(words)
+
+
+class CharacterSlotTokenizer(SlotTokenizer):
+    """A space stands between words, and none between a tag and its own value."""
+
+    def __init__(
+        self,
+        *,
+        path: str | Path | None = None,
+        slots_path: str | Path | None = None,
+        case: str = "keep",
+        strip_punctuation: bool = False,
+    ) -> None:
+        super().__init__(CharacterTokenizer(path=path, case=case, strip_punctuation=strip_punctuation), slots_path)
+
+
+class WordSlotTokenizer(SlotTokenizer):
+    def __init__(
+        self,
+        *,
+        path: str | Path | None = None,
+        slots_path: str | Path | None = None,
+        vocab_size: int | None = None,
+        case: str = "keep",
+        strip_punctuation: bool = False,
+    ) -> None:
+        plain = WordTokenizer(path=path, vocab_size=vocab_size, case=case, strip_punctuation=strip_punctuation)
+        super().__init__(plain, slots_path)
+
+
+class SubwordSlotTokenizer(SlotTokenizer):
+    """Encodes word by word, so that no subword spans a tag."""
+
+    def __init__(
+        self,
+        *,
+        path: str | Path | None = None,
+        slots_path: str | Path | None = None,
+        vocab_size: int = 500,
+        model_type: str = "bpe",
+        case: str = "keep",
+        strip_punctuation: bool = False,
+    ) -> None:
+        plain = SubwordTokenizer(
+            path=path,
+            vocab_size=vocab_size,
+            model_type=model_type,
+            case=case,
+            strip_punctuation=strip_punctuation,
+        )
+        super().__init__(plain, slots_path)

@@ -1,0 +1,111 @@
+"""What every tokenizer offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import asdict
+from itertools import groupby, takewhile
+from typing import Any
+
+from asrdata.errors import ConfigError
+from asrdata.fingerprints import code_digest, fingerprint, settings_of
+from asrdata.text.normalizer import Normalizer
+
+UNKNOWN = "<unk>"
+
+
+class Tokenizer(ABC):
+    """By default id 0 is both padding and the CTC blank, 1 is the eos and 2 is the unknown token."""
+
+    pad_id: int | None = 0
+    blank_id: int | None = 0
+    eos_id: int | None = 1
+    unk_id: int | None = 2
+
+    def __init__(self, *, case: str = "keep", strip_punctuation: bool = False) -> None:
+        self.normalizer = Normalizer(case=case, strip_punctuation=strip_punctuation)
+
+    @property
+    @abstractmethod
+    def vocab_size(self) -> int:
+        """The number of ids, the special ones included."""
+
+    @abstractmethod
+    def _encode(self, text: str) -> list[int]:
+        """Encode normalised text, without the eos."""
+
+    @abstractmethod
+    def _decode(self, ids: list[int]) -> str:
+        """Decode ids that hold no padding, blank or eos."""
+
+    def normalize(self, text: str) -> str:
+        return self.normalizer(text)
+
+    def encode(self, text: str) -> list[int]:
+        """Normalise the text and return its ids, followed by the eos if there is one."""
+        ids = self._encode(self.normalize(text))
+        return ids if self.eos_id is None else [*ids, self.eos_id]
+
+    def decode(self, ids: Iterable[int], collapse_repeats: bool = False) -> str:
+        """Skip padding and stop at the eos. With `collapse_repeats`, `ids` is a CTC path."""
+        return self._decode(self._spoken(ids, collapse_repeats))
+
+    @property
+    def learning(self) -> dict[str, Any] | None:
+        """The settings to learn a vocabulary with, or None if the tokenizer has one."""
+        return None
+
+    def learn(self, texts: Iterable[str]) -> None:
+        """Learn the vocabulary, in one pass over the training text."""
+        raise ConfigError(f"{type(self).__name__} cannot be learned. Set tokenizer.path.")
+
+    def state(self) -> dict[str, Any]:
+        """Return everything that decides the ids, as JSON values."""
+        return {"kind": type(self).__name__, "normalizer": asdict(self.normalizer)}
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        self.normalizer = Normalizer(**state["normalizer"])
+
+    def fingerprint(self) -> str:
+        return fingerprint(self.state())
+
+    def code_digest(self) -> str | None:
+        return code_digest(self)
+
+    def _spoken(self, ids: Iterable[int], collapse_repeats: bool) -> list[int]:
+        numbers: Iterable[int] = map(int, ids.tolist() if hasattr(ids, "tolist") else ids)
+        if collapse_repeats:
+            numbers = (number for number, _ in groupby(numbers))
+        before_eos = takewhile(lambda number: number != self.eos_id, numbers)
+        return [number for number in before_eos if number not in (self.pad_id, self.blank_id)]
+
+
+class AdaptedTokenizer(Tokenizer):
+    """Wraps a user's object that has only `encode`, `decode`, `vocab_size` and the special ids."""
+
+    def __init__(self, wrapped: Any) -> None:
+        if missing := [name for name in ("encode", "decode", "vocab_size") if not hasattr(wrapped, name)]:
+            raise ConfigError(f"tokenizer: {type(wrapped).__name__} has no {' and no '.join(missing)}.")
+        super().__init__()
+        self.wrapped = wrapped
+        for name in ("pad_id", "blank_id", "eos_id", "unk_id"):
+            setattr(self, name, getattr(wrapped, name, None))
+
+    @property
+    def vocab_size(self) -> int:
+        return self.wrapped.vocab_size
+
+    def encode(self, text: str) -> list[int]:
+        return self._encode(self.normalize(text))
+
+    def _encode(self, text: str) -> list[int]:
+        return list(self.wrapped.encode(text))
+
+    def _decode(self, ids: list[int]) -> str:
+        return self.wrapped.decode(ids)
+
+    def state(self) -> dict[str, Any]:
+        symbols = [self.decode([number]) for number in range(self.vocab_size)]
+        return super().state() | {"wrapped": settings_of(self.wrapped), "symbols": fingerprint(symbols)}
+
+    def code_digest(self) -> str | None:
+        return code_digest(self.wrapped)
