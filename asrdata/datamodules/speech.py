@@ -1,0 +1,259 @@
+"""Speech with transcripts."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from asrdata.augment.augment import Augment, perturbed_length
+from asrdata.batching import Sizes
+from asrdata.corpora.manifest import Manifest
+from asrdata.corpora.scan import first_duplicate, scan
+from asrdata.datamodules.statistics import global_statistics, stored_statistics
+from asrdata.datamodules.tokenizing import TokenizingDataModule
+from asrdata.errors import AbsentError, ConfigError, DataError
+from asrdata.features import FeaturePipeline, Precomputed, Waveform
+from asrdata.features.pipeline import Statistics
+from asrdata.fingerprints import code_digest, settings_of
+from asrdata.loading.accelerator import PendingBatch, WaveSource
+from asrdata.loading.source import Rows
+from asrdata.loading.speech import SpeechPart, SpeechSource
+from asrdata.stores import LmdbStore
+from asrdata.stores.build import Blueprint, finished_store
+from asrdata.stores.speech import find_copied_store, speech_blueprint
+from asrdata.tables import Table
+from asrdata.text import DictionaryTokenizer
+from asrdata.text.tokenized import Tokenized, tokenize
+
+
+class SpeechDataModule(TokenizingDataModule[SpeechPart]):
+    """Gives `SpeechBatch`es."""
+
+    def __init__(
+        self,
+        *,
+        features: FeaturePipeline | None = None,
+        augment: Augment | None = None,
+        store: LmdbStore | None = None,
+        **common: Any,
+    ) -> None:
+        super().__init__(**common)
+        self.features, self.augment, self.store = features or FeaturePipeline(), augment or Augment(), store
+        if not isinstance(self.augment, Augment):
+            raise ConfigError("Name your own transform in augment.waveform_transforms or augment.feature_transforms.")
+        self._check_augmentation()
+
+    @property
+    def feature_dim(self) -> int:
+        return self._base_dim * (1 + self.features.deltas)
+
+    @property
+    def feature_unit(self) -> str:
+        return self.features.unit
+
+    @cached_property
+    def statistics(self) -> Statistics | None:
+        """What `features.normalize=global` or `stored` uses. `task=eval` sets those of its checkpoint."""
+        if self.features.normalize == "global":
+            rows = self.train_rows()
+            self._attach_stores(rows)
+            return global_statistics(rows, self.selection.kept, self.features, self.cache)
+        if self.features.normalize == "stored":
+            return stored_statistics(self.corpus, self.features, self.feature_dim)
+        return None
+
+    def sizes(self, rows: Rows[SpeechPart], training: bool) -> Sizes:
+        extractor = self.features.extractor
+        tokens = np.concatenate([self._tokenized(part).tokens.lengths() for part in rows.parts])
+        if isinstance(extractor, Precomputed):
+            extents = np.concatenate([part.manifest.frames for part in rows.parts]).astype(np.int64)
+            lengths = extents * extractor.frame_shift_ms / 1000
+        else:
+            lengths = np.concatenate([part.manifest.durations for part in rows.parts])
+            extents = np.asarray(extractor.num_frames(np.round(lengths * extractor.sample_rate).astype(np.int64)))
+        padded = self.features.padded_seconds
+        return Sizes(lengths=lengths, extents=extents, unit=self.features.unit, tokens=tokens, padded_length=padded)
+
+    def source(self, rows: Rows[SpeechPart], training: bool) -> SpeechSource:
+        if training and len(rows.parts) > 1:
+            _check_distinct_ids(rows)
+        self._attach_stores(rows)
+        return self.source_with(rows, training, self.statistics if rows.parts else None)
+
+    def source_with(self, rows: Rows[SpeechPart], training: bool, statistics: Statistics | None) -> SpeechSource:
+        """Return a source that reads whatever is there already, building no store and no statistics."""
+        for part in rows.parts:
+            self._tokenized(part)
+        return (WaveSource if self.features.compute_on == "accelerator" else SpeechSource)(
+            rows=rows,
+            training=training,
+            seed=self.seed,
+            pipeline=self.features,
+            tokenizer=self.tokenizer,
+            base_dim=self._base_dim,
+            statistics=statistics,
+            augment=self.augment if training else Augment(),
+            stretches=self._stretches,
+        )
+
+    def check_files(self, roles: Sequence[str]) -> None:
+        roles = [role for role in roles if role != "train" or self.loader.on_error == "stop"]
+        for part in (part for role in roles for part in self.rows(role).parts if part.store is None):
+            if missing := [file for file in part.manifest.files() if not Path(file).exists()]:
+                raise DataError(
+                    f"The audio file {missing[0]} does not exist ({len(missing):,} of {part.name} are missing). "
+                    "Relative paths in a manifest start from its folder, or from corpus.audio_dir."
+                )
+
+    def on_after_batch_transfer(self, batch: Any, dataloader_idx: int = 0) -> Any:
+        if not isinstance(batch, PendingBatch):
+            return batch
+        complete = batch.complete(self.features, self.statistics)
+        return self.trainer.precision_plugin.convert_input(complete) if self.trainer else complete
+
+    def facts(self, roles: Sequence[str]) -> dict[str, str]:
+        features = self.features
+        facts = {
+            "features": f"{type(features.extractor).__name__} of size {self.feature_dim}, {features.deltas} deltas, "
+            f"normalisation: {features.normalize}, computed on: {features.compute_on}"
+        }
+        stores = {part.name: part for role in roles for part in self.rows(role).parts}
+        for name, part in stores.items():
+            if part.store:
+                unchecked = "; its freshness was not checked, as the audio is not here" if part.is_unchecked else ""
+                facts[f"store of {name}"] = f"{part.store.folder}{unchecked}"
+        return facts | super().facts(roles)
+
+    def blueprint(self, part: SpeechPart) -> Blueprint | None:
+        if self.store is None or part.is_unchecked:
+            return None
+        extractor, plain = self.features.extractor, replace(part, store=None)
+
+        def compute(row: int) -> np.ndarray:
+            if self._stores_waves and not isinstance(extractor, Precomputed):
+                return plain.wave(row, extractor.sample_rate)
+            return plain.features(row, extractor)
+
+        return speech_blueprint(part.name, part.listing, part.manifest, self._store_settings, compute, self.cache)
+
+    def _open(self, entry: str) -> SpeechPart:
+        name, listing, manifest, copy = self.splits.name(entry), self.listing(entry), None, None
+        try:
+            manifest = scan(listing, self.cache)
+            if self.store and self.store.dir and not any(Path(file).exists() for file in manifest.files()):
+                raise AbsentError(f"The audio of {name} is not here: {manifest.paths.text(0)} does not exist.")
+        except AbsentError as absence:
+            # Only from a folder that the user named: in the cache, a mistyped root would find another corpus.
+            if not (self.store and self.store.dir):
+                raise
+            home = self.store.folder(self.cache)
+            copy = find_copied_store(home, name, listing, self._store_settings, manifest, absence)
+            manifest = Manifest(Table(copy.folder / "manifest"))
+        if manifest.holds_features != isinstance(self.features.extractor, Precomputed):
+            held, remedy = ("features", "precomputed") if manifest.holds_features else ("audio", "fbank")
+            raise ConfigError(f"The split {name} holds {held}, which these features cannot use. Set features={remedy}.")
+        return SpeechPart(
+            name=name,
+            fingerprint=manifest.fingerprint,
+            excluded=manifest.table.meta["excluded"],
+            listing=listing,
+            manifest=manifest,
+            store=copy,
+            is_unchecked=copy is not None,
+        )
+
+    def _attach_stores(self, rows: Rows[SpeechPart]) -> None:
+        for part in rows.parts:
+            if self.store and part.store is None and (blueprint := self.blueprint(part)):
+                part.store = finished_store(blueprint, self.store, self.cache)
+
+    def _texts(self, entry: str) -> tuple[str, Iterable[str]]:
+        part = self.part(entry)
+        return part.fingerprint, self._transcripts(part.manifest)
+
+    def _any_manifest(self) -> Manifest:
+        return self.any_part().manifest
+
+    def _tokenized(self, part: SpeechPart) -> Tokenized:
+        if part.tokenized is None:
+            labels, tokenizer = part.manifest.labels, self.tokenizer
+            texts: Iterable[str | np.ndarray] = self._transcripts(part.manifest)
+            if isinstance(tokenizer, DictionaryTokenizer) and len(labels.values):
+                if labels.values.max() >= tokenizer.vocab_size:
+                    row = int(labels.offsets.searchsorted(labels.values.argmax(), "right")) - 1
+                    raise DataError(
+                        f"{part.id(row)} has the stored label {labels.values.max()}, but the dictionary has only "
+                        f"{tokenizer.vocab_size} symbols. Set tokenizer.path to the database's dictionary."
+                    )
+                texts = (labels[row] for row in range(len(labels)))
+            part.tokenized = tokenize(part.name, enumerate(texts, 1), part.fingerprint, tokenizer, self.cache)
+        return part.tokenized
+
+    def _ctc_frames(self, rows: Rows[SpeechPart]) -> np.ndarray:
+        return np.concatenate([self._tokenized(part).ctc_frames for part in rows.parts])
+
+    def _speeds(self) -> Sequence[float]:
+        return self.augment.speed_factors
+
+    def _perturb(self, sizes: Sizes, speeds: np.ndarray) -> Sizes:
+        extractor = self.features.extractor
+        if self._stretches or isinstance(extractor, Precomputed):
+            return replace(sizes, lengths=sizes.lengths / speeds, extents=perturbed_length(sizes.extents, speeds))
+        samples = perturbed_length(np.round(sizes.lengths * extractor.sample_rate), speeds)
+        return replace(sizes, lengths=samples / extractor.sample_rate, extents=extractor.num_frames(samples))
+
+    def _quicker_loading(self) -> str:
+        return "store=lmdb" if self.store is None else ""
+
+    @cached_property
+    def _base_dim(self) -> int:
+        extractor = self.features.extractor
+        if isinstance(extractor, Precomputed):
+            return self.any_part().features(0, extractor).shape[1]
+        return extractor(np.zeros(extractor.sample_rate, np.float32)).shape[1]
+
+    @property
+    def _stretches(self) -> bool:
+        """Samples, and frames that are padded to a fixed length, are always resampled instead."""
+        has_plain_frames = self.features.unit == "frames" and not self.features.padded_seconds
+        return self.augment.use_speed and self.augment.speed_method == "stretch" and has_plain_frames
+
+    @property
+    def _stores_waves(self) -> bool:
+        if self.store is None or isinstance(self.features.extractor, Precomputed):
+            return False
+        needs_waves = isinstance(self.features.extractor, Waveform) or self.features.compute_on == "accelerator"
+        return needs_waves or self.store.content == "waveforms"
+
+    @property
+    def _store_settings(self) -> dict[str, Any]:
+        assert self.store is not None
+        extractor = self.features.extractor
+        if self._stores_waves and not isinstance(extractor, Precomputed):
+            return {"features": settings_of(Waveform(sample_rate=extractor.sample_rate)), "dtype": "int16"}
+        own_code = {"code": digest} if (digest := code_digest(extractor)) else {}
+        return {"features": settings_of(extractor) | own_code, "dtype": self.store.dtype}
+
+    def _check_augmentation(self) -> None:
+        augment, is_precomputed = self.augment, isinstance(self.features.extractor, Precomputed)
+        resamples = set(augment.speed_factors) != {1} and not self._stretches
+        if (resamples or augment.waveform_transforms) and (is_precomputed or (self.store and not self._stores_waves)):
+            what = "augment.waveform_transforms" if augment.waveform_transforms else "Speed perturbation"
+            remedies = [] if is_precomputed else ["store.content=waveforms"]
+            remedies += [
+                "augment.waveform_transforms=[]" if augment.waveform_transforms else "augment.speed_method=stretch"
+            ]
+            raise ConfigError(f"{what} needs the waveform, but only features are stored. Set {' or '.join(remedies)}.")
+        if augment.feature_transforms and self.features.compute_on == "accelerator":
+            raise ConfigError("augment.feature_transforms run in the workers. Set features.compute_on=cpu.")
+
+
+def _check_distinct_ids(rows: Rows[SpeechPart]) -> None:
+    if (row := first_duplicate(np.concatenate([part.manifest.id_hashes for part in rows.parts]))) is not None:
+        raise DataError(
+            f"The id {rows.id(row)} of {rows.locate(row)[0].name} is a duplicate of one in another training split. "
+            "Give them ids of their own, or use corpus=mix, which prefixes them."
+        )

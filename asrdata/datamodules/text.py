@@ -1,0 +1,101 @@
+"""Text for language models."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from asrdata.batching import Budget, Sizes
+from asrdata.corpora.corpus import find_entry
+from asrdata.corpora.manifest import Manifest
+from asrdata.corpora.scan import scan
+from asrdata.datamodules.tokenizing import TokenizingDataModule
+from asrdata.errors import DataError
+from asrdata.fingerprints import fingerprint
+from asrdata.formats.lines import read_keyed_lines, read_lines
+from asrdata.loading.source import Rows
+from asrdata.loading.text import TextPart, TextSource
+from asrdata.text.slots import SlotTokenizer
+from asrdata.text.tokenized import Tokenized, tokenize
+
+_LISTING_SUFFIXES = {".json", ".jsonl", ".csv", ".tsv", ".manifest"}
+
+
+class TextDataModule(TokenizingDataModule[TextPart]):
+    """Gives `TextBatch`es. A split is one of the corpus's, or a file with one sentence per line."""
+
+    item_name = "sentences"
+
+    def __init__(self, *, first_word_is_id: bool = False, batching: Any = None, **common: Any) -> None:
+        super().__init__(batching=batching or Budget(max_batch_tokens=2000), **common)
+        self.first_word_is_id = first_word_is_id
+        self._manifests: dict[str, Manifest] = {}
+
+    def sizes(self, rows: Rows[TextPart], training: bool) -> Sizes:
+        lengths = np.concatenate([part.tokenized.tokens.lengths().astype(np.int32) for part in rows.parts])
+        return Sizes(lengths=lengths, extents=lengths, tokens=lengths, unit="tokens")
+
+    def source(self, rows: Rows[TextPart], training: bool) -> TextSource:
+        return TextSource(rows=rows, training=training, seed=self.seed)
+
+    def _open(self, entry: str) -> TextPart:
+        name, path = self.splits.name(entry), self._text_file(entry)
+        key, texts = self._texts(entry)
+        manifest = None if path else self._manifest(entry)
+        numbered = self._lines(path, name) if path else enumerate(texts, 1)
+        tokenized = tokenize(name, numbered, key, self.tokenizer, self.cache)
+        if not len(tokenized):
+            raise DataError(f"The split {name!r} is empty: {path} has no sentences.")
+        excluded = manifest.table.meta["excluded"] if manifest else len(self._excluded_lines(name))
+        return TextPart(name=name, fingerprint=key, excluded=excluded, tokenized=tokenized, manifest=manifest)
+
+    def _texts(self, entry: str) -> tuple[str, Iterable[str]]:
+        if (path := self._text_file(entry)) is None:
+            return self._manifest(entry).fingerprint, self._transcripts(self._manifest(entry))
+        if isinstance(self.given_tokenizer, SlotTokenizer):
+            raise self._no_slots()
+        name = self.splits.name(entry)
+        key = fingerprint(self.cache.contents_digest([path]), self.first_word_is_id, sorted(self._excluded_lines(name)))
+        return key, (text for _, text in self._lines(path, name))
+
+    def _tokenized(self, part: TextPart) -> Tokenized:
+        return part.tokenized
+
+    def _any_manifest(self) -> Manifest | None:
+        entries = [entry for role in ("train", "dev", "test") for entry in self.splits.entries(role)]
+        return next((self._manifest(entry) for entry in entries if self._text_file(entry) is None), None)
+
+    def _manifest(self, entry: str) -> Manifest:
+        if entry not in self._manifests:
+            self._manifests[entry] = scan(self.listing(entry), self.cache, text_only=True)
+        return self._manifests[entry]
+
+    def _text_file(self, entry: str) -> Path | None:
+        root, suffixes = (
+            getattr(self.corpus, "root", None),
+            {suffix.lower() for suffix in Path(entry).suffixes},
+        )
+        if suffixes & _LISTING_SUFFIXES and hasattr(self.listing(entry).corpus, "sources"):
+            return None
+        for path in (Path(root or ".").expanduser() / entry, Path(entry).expanduser()):
+            if path.is_file():
+                return path.absolute()
+        return find_entry(None, entry) if suffixes & {".txt", ".gz"} else None
+
+    def _excluded_lines(self, name: str) -> set[int]:
+        numbers = (
+            excluded.removeprefix(f"{name}:")
+            for excluded in self.splits.excluded_ids
+            if excluded.startswith(f"{name}:")
+        )
+        return {int(number) for number in numbers if number.isdecimal()}
+
+    def _lines(self, path: Path, name: str) -> Iterator[tuple[int, str]]:
+        excluded = self._excluded_lines(name)
+        lines = (
+            ((number, text) for number, _, text in read_keyed_lines(path))
+            if self.first_word_is_id
+            else read_lines(path)
+        )
+        return ((number, text) for number, text in lines if number not in excluded)

@@ -1,0 +1,5 @@
+"""From a plan to batches: one source for each kind of data, and one loader for them all."""
+
+from asrdata.loading.settings import LoaderSettings
+
+__all__ = ["LoaderSettings"]

@@ -1,0 +1,135 @@
+"""Batches of chain examples: shifted, spliced and joined with their ivectors."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from numba import njit
+
+from asrdata.batching.plan import Request
+from asrdata.corpora.chain_egs import Shape
+from asrdata.errors import DataError
+from asrdata.formats.chain import Example, Output, read_example_at
+from asrdata.loading.batch import ChainBatch, Supervision
+from asrdata.loading.source import Part, Source
+from asrdata.tables import Table
+
+
+@dataclass(kw_only=True)
+class ChainPart(Part):
+    table: Table
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def id(self, row: int) -> str:
+        return self.table.ragged("ids").text(row)
+
+    @cached_property
+    def shapes(self) -> list[Shape]:
+        return [Shape(**shape) for shape in self.table.meta["shapes"]]
+
+    def read(self, row: int) -> tuple[Example, Shape]:
+        path, offset = self.table.ragged("paths").text(row), int(self.table.array("offsets")[row])
+        example, shape = (
+            read_example_at(path, offset, self.id(row)),
+            self.shapes[self.table.array("shapes")[row]],
+        )
+        if Shape.of(example, shape.output, place := f"{path}: {self.id(row)!r} at offset {offset}") != shape:
+            raise DataError(f"{place} changed during the run. Start again.")
+        return example, shape
+
+
+@dataclass(kw_only=True)
+class ChainSource(Source[ChainPart]):
+    """Splicing takes one row of context from each side, and so does shifting where frames are subsampled.
+
+    Where an example has too little context for that, its edge row is repeated, as Kaldi does at the edge
+    of an utterance. So the first output frame always has a row.
+    """
+
+    splice: bool
+    shift: bool
+
+    def load(self, request: Request) -> ChainBatch:
+        examples, shapes = zip(*(part.read(row) for part, row in map(self.rows.locate, request.rows)), strict=True)
+        shape, each = shapes[0], shapes[0].sequences
+        shifts = self.shift and shape.subsampling > 1
+        margin = int(self.splice) + int(shifts)
+        left, right = max(shape.left_context - margin, 0), max(shape.right_context - margin, 0)
+        width = 3 if self.splice else 1
+        size = len(examples) * each, left + shape.frames * shape.subsampling + right
+        features = np.empty((*size, width * shape.feature_dim + shape.ivector_dim), np.float32)
+        for place, example in enumerate(examples):
+            firsts = np.full(each, shape.left_context - left - width // 2)
+            if shifts and self.training:
+                firsts += self._generator(request, place).integers(-1, 2, each)
+            ivectors = _values(example, "ivector", each)[:, 0] if shape.ivector_dim else np.empty((each, 0), np.float32)
+            out = features[place * each : (place + 1) * each]
+            _splice(_values(example, "input", each), firsts, width, ivectors, out)
+        others = examples[0].inputs.keys() - {"input", "ivector"}
+        return ChainBatch(
+            **self._common(request),
+            features=torch.from_numpy(features),
+            supervision=_supervision([example.outputs[shape.output] for example in examples], shape),
+            subsampling=shape.subsampling,
+            left_context=left,
+            right_context=right,
+            other_inputs={name: _joined([_values(e, name, each) for e in examples]) for name in sorted(others)},
+        )
+
+
+def _values(example: Example, name: str, sequences: int) -> np.ndarray:
+    matrix = example.inputs[name].matrix
+    return np.asarray(matrix.decode(), np.float32).reshape(sequences, -1, matrix.shape[1])
+
+
+@njit(cache=True, nogil=True)
+def _splice(frames: np.ndarray, firsts: np.ndarray, width: int, ivectors: np.ndarray, out: np.ndarray) -> None:
+    """Write each output row once: `width` input rows from `firsts[sequence] + row` on, then the ivector."""
+    _, rows, size = frames.shape
+    for sequence in range(len(out)):
+        flat, ivector = frames[sequence].reshape(-1), ivectors[sequence]
+        for row in range(out.shape[1]):
+            first, target = firsts[sequence] + row, out[sequence, row]
+            if 0 <= first <= rows - width:
+                window = flat[first * size : (first + width) * size]
+                for i in range(len(window)):
+                    target[i] = window[i]
+            else:
+                for i in range(width * size):
+                    target[i] = flat[min(max(first + i // size, 0), rows - 1) * size + i % size]
+            tail = target[width * size :]
+            for i in range(len(ivector)):
+                tail[i] = ivector[i]
+
+
+def _joined(arrays: list[np.ndarray], axis: int = 0) -> torch.Tensor:
+    return torch.from_numpy(np.concatenate(arrays, axis))
+
+
+def _supervision(outputs: list[Output], shape: Shape) -> Supervision:
+    graphs = [graph for output in outputs for graph in output.graphs]
+    grid = shape.frames, shape.sequences
+    frame_weights = [
+        np.ones(grid, np.float32) if o.frame_weights is None else o.frame_weights.reshape(grid) for o in outputs
+    ]
+    alignments = [o.alignment_pdfs[None] for o in outputs if o.alignment_pdfs is not None]
+    is_aligned = [alignment.shape for alignment in alignments] == [grid[::-1]] * len(outputs)
+    return Supervision(
+        name=shape.output,
+        num_sequences=len(outputs) * shape.sequences,
+        frames_per_sequence=shape.frames,
+        label_dim=shape.label_dim,
+        end_to_end=shape.end_to_end,
+        weight=torch.tensor([output.weight for output in outputs]).repeat_interleave(shape.sequences),
+        frame_weights=_joined(frame_weights, axis=1),
+        arcs=_joined([graph.arcs for graph in graphs]),
+        arc_costs=_joined([graph.arc_costs for graph in graphs]),
+        final_costs=_joined([graph.final_costs for graph in graphs]),
+        starts=torch.tensor([graph.start for graph in graphs]),
+        state_counts=torch.tensor([len(graph.final_costs) for graph in graphs]),
+        arc_counts=torch.tensor([len(graph.arcs) for graph in graphs]),
+        alignment_pdfs=_joined(alignments) if is_aligned else None,
+    )

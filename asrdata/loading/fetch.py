@@ -1,0 +1,60 @@
+"""What runs in a worker."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from asrdata.batching.plan import Request
+from asrdata.errors import AsrDataError, DataError
+from asrdata.loading.batch import Tensors
+from asrdata.loading.source import Source
+
+
+@dataclass(kw_only=True)
+class Fetched(Tensors):
+    """An error travels as a value: raised in a worker, it would arrive wrapped in a traceback."""
+
+    batch: Any = None
+    error: AsrDataError | None = None
+    skipped: dict[str, str] | None = None  # id -> why
+
+
+@dataclass
+class Fetcher:
+    """The DataLoader's dataset, indexed by requests.
+
+    Where `max_skipped` is set, bad rows are left out. A batch with no good row becomes a filler, so the
+    rank still takes its step.
+    """
+
+    source: Source
+    max_skipped: int | None
+
+    def __getitem__(self, request: Request) -> Fetched:
+        try:
+            try:
+                return Fetched(batch=self.source.load(request))
+            except DataError:
+                if self.max_skipped is None:
+                    raise
+                return self._without_bad_rows(request, self.max_skipped)
+        except AsrDataError as error:
+            return Fetched(error=error)
+
+    def _without_bad_rows(self, request: Request, max_skipped: int) -> Fetched:
+        faults = [self._fault(request.only([place])) for place in range(len(request.rows))]
+        skipped = {self.source.rows.id(row): fault for row, fault in zip(request.rows, faults, strict=True) if fault}
+        if good := [place for place, fault in enumerate(faults) if not fault]:
+            return Fetched(batch=self.source.load(request.only(good)), skipped=skipped)
+        for distance in range(1, max_skipped + 2):
+            row = (request.rows[0] + distance) % len(self.source.rows)
+            filler = replace(request.only([0]), rows=[row], is_filler=True)
+            if not self._fault(filler):
+                return Fetched(batch=self.source.load(filler), skipped=skipped)
+        raise DataError(f"{faults[0]} The rows after it are bad too, so loader.on_error=skip gives up.")
+
+    def _fault(self, request: Request) -> str:
+        try:
+            self.source.load(request)
+        except DataError as error:
+            return str(error)
+        return ""

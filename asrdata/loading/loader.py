@@ -1,0 +1,110 @@
+"""The loader that every kind of data shares.
+
+It wraps a DataLoader instead of being one, so Lightning neither shards it again nor rebuilds it. Workers
+get complete requests and hold no state, and only batches handed to the caller are counted, so prefetching
+cannot lose any.
+"""
+
+import logging
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader
+
+from asrdata.batching.plan import Plan, Request
+from asrdata.errors import DataError
+from asrdata.loading.fetch import Fetcher
+from asrdata.loading.settings import LoaderSettings
+from asrdata.loading.source import Source
+
+log = logging.getLogger(__name__)
+
+Ranks = Callable[[], tuple[int, int]]  # this rank and the world size, asked for only once they are known
+
+
+class _Requests:
+    """The DataLoader's sampler. Persistent workers outlive a plan, so it is pointed at each in turn."""
+
+    plan: Plan
+    rank: int
+
+    def __iter__(self) -> Iterator[Request]:
+        plan, rank = self.plan, self.rank
+        return (plan.request(step, rank) for step in range(plan.steps))
+
+
+class Loader:
+    def __init__(self, source: Source, settings: LoaderSettings, ranks: Ranks) -> None:
+        self.source, self.settings, self._ranks = source, settings, ranks
+        self.skipped: dict[str, str] = {}
+        self._idle: DataLoader | None = None
+
+    @property
+    def splits(self) -> list[str]:
+        return [part.name for part in self.source.rows.parts]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_idle": None}
+
+    def _batches(self, plan: Plan) -> Iterator[Any]:
+        # A pass has the workers to itself, so that a second iterator cannot disturb the first.
+        loader, self._idle = self._new_data_loader() if self._idle is None else self._idle, None
+        requests = loader.sampler
+        assert isinstance(requests, _Requests)
+        requests.plan, requests.rank = plan, self._ranks()[0]
+        try:
+            for fetched in loader:
+                if fetched.error:
+                    raise fetched.error
+                self._count(fetched.skipped or {})
+                yield fetched.batch
+        finally:
+            self._idle = loader
+
+    def _count(self, skipped: dict[str, str]) -> None:
+        for name in skipped.keys() - self.skipped.keys():
+            self.skipped[name] = skipped[name]
+            if len(self.skipped) > self.settings.max_skipped:
+                raise DataError(
+                    f"{skipped[name]} That is more bad items than loader.max_skipped="
+                    f"{self.settings.max_skipped}. task=check lists them all."
+                )
+            log.warning("Skipped %s (%d so far): %s", name, len(self.skipped), skipped[name])
+
+    def _new_data_loader(self) -> DataLoader:
+        settings = self.settings
+        may_skip = self.source.training and settings.on_error == "skip"
+        with_workers: dict[str, Any] = {
+            "persistent_workers": settings.persistent_workers,
+            "prefetch_factor": settings.prefetch_batches,
+            "multiprocessing_context": settings.worker_start_method(),
+        }
+        return DataLoader(
+            Fetcher(self.source, settings.max_skipped if may_skip else None),  # type: ignore[arg-type]
+            sampler=_Requests(),
+            batch_size=None,
+            num_workers=settings.num_workers,
+            pin_memory=settings.pin_memory and torch.accelerator.is_available(),
+            generator=torch.Generator(),  # or each pass would take a number from the model's generator
+            **(with_workers if settings.num_workers else {}),
+        )
+
+
+class EvalLoader(Loader):
+    def __init__(self, source: Source, settings: LoaderSettings, ranks: Ranks, plan: Callable[[int], Plan]) -> None:
+        super().__init__(source, settings, ranks)
+        self._make_plan = plan
+        self._plans: dict[int, Plan] = {}
+
+    def __len__(self) -> int:
+        return self._plan().steps
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._batches(self._plan())
+
+    def _plan(self) -> Plan:
+        world_size = self._ranks()[1]
+        if world_size not in self._plans:
+            self._plans[world_size] = self._make_plan(world_size)
+        return self._plans[world_size]

@@ -1,0 +1,5 @@
+"""LMDB stores of arrays that are computed once: features, waveforms and image pairs."""
+
+from asrdata.stores.settings import LmdbStore
+
+__all__ = ["LmdbStore"]
