@@ -1,0 +1,1 @@
+"""What `task=check` looks for."""

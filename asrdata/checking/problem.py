@@ -1,0 +1,37 @@
+"""One finding."""
+
+from dataclasses import dataclass, field
+
+# An error would stop a run or falsify a score. Anything else is a warning.
+_ERRORS = frozenset(
+    {
+        "unreadable_split",
+        "missing_audio",
+        "missing_transcript",
+        "unreadable_audio",
+        "truncated_audio",
+        "empty_audio",
+        "silent_audio",
+        "wrong_duration",
+        "unencodable_text",
+        "duplicate_id",
+        "shared_audio",
+    }
+)
+
+
+@dataclass(kw_only=True)
+class Problem:
+    kind: str
+    severity: str = field(init=False)
+    split: str
+    id: str = ""
+    file: str = ""
+    message: str
+
+    def __post_init__(self) -> None:
+        self.severity = "error" if self.kind in _ERRORS else "warning"
+
+    def __str__(self) -> str:
+        place = "" if self.file in self.message else f"{self.file}: "
+        return f"{self.severity}: {self.kind}: {place}{self.message} [{self.split} {self.id}]".replace(" ]", "]")

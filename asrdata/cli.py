@@ -1,0 +1,62 @@
+"""The command line: one ordinary Hydra app."""
+
+import logging
+import math
+import os
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.experimental.callback import Callback
+from hydra.types import RunMode
+from omegaconf import DictConfig
+
+from asrdata.config.compose import override_keys
+from asrdata.config.settings import resolve
+from asrdata.errors import AsrDataError
+from asrdata.reports.sweep import report_sweep
+from asrdata.tasks.job import Job, global_rank, record_failure, run_job
+
+log = logging.getLogger(__name__)
+
+
+class SweepTable(Callback):
+    """Ends a sweep with its table, and with a failing status if any of its jobs failed."""
+
+    def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
+        if failures := report_sweep(Path(config.hydra.sweep.dir)):
+            raise SystemExit(f"Error: {failures} of the sweep's jobs failed. The table gives the reasons.")
+
+
+@hydra.main(version_base="1.3", config_path="pkg://asrdata.conf", config_name="config")
+def _app(config: DictConfig) -> float | None:
+    run = HydraConfig.get()
+    folder = Path(run.runtime.output_dir)
+    try:
+        settings = resolve(config, override_keys(run.overrides.task), Path(run.runtime.cwd))
+        return run_job(Job(settings, folder))
+    except Exception as error:
+        record_failure(folder, error)
+        is_mistake = isinstance(error, AsrDataError)
+        if run.mode == RunMode.MULTIRUN:
+            # Raising would lose the other jobs' results. Optuna takes infinity for the worst, and crashes on NaN.
+            log.error("Error: %s", error, exc_info=not is_mistake)
+            return math.inf
+        if is_mistake:
+            raise SystemExit(f"Error: {error}") from None
+        raise
+
+
+def main() -> None:
+    if global_rank() == 0:
+        _app()
+        return
+    # Under torchrun or SLURM every rank runs this app, and only rank 0 leaves an output folder.
+    with tempfile.TemporaryDirectory() as folder:
+        is_override = [not argument.startswith("-") and "=" in argument for argument in sys.argv]
+        place = max((index for index, found in enumerate(is_override) if found), default=0) + 1
+        sys.argv[place:place] = [f"hydra.run.dir='{folder}'", f"hydra.sweep.dir='{folder}{os.sep}sweep'"]
+        _app()

@@ -1,0 +1,1 @@
+"""From Hydra overrides to plain values, and from plain values to objects."""

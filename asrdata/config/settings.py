@@ -1,0 +1,103 @@
+"""A job's config as plain values, with what the user chose."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from asrdata.errors import ConfigError, suggest
+
+_PATH_KEYS = {
+    "": ("cache_dir", "ckpt_path"),
+    "corpus": ("root", "audio_dir", "exclude"),
+    "tokenizer": ("path", "slots_path"),
+    "store": ("dir",),
+    "recipe": ("den_fst", "pretrained"),
+}
+
+
+@dataclass
+class Settings:
+    """`given` holds the dotted keys and the groups that the user set, as opposed to a preset."""
+
+    values: dict[str, Any]
+    given: list[str] = field(default_factory=list)
+    ignored: set[str] = field(default_factory=set)  # keys and whole groups that nothing read
+
+    def without_effect(self) -> list[str]:
+        return [key for key in self.given if self.ignored & {key, key.partition(".")[0]}]
+
+
+def resolve(config: DictConfig, given: Iterable[str], working_dir: Path) -> Settings:
+    """Resolve interpolations, refuse unknown groups, and make paths absolute from `working_dir`."""
+    try:
+        values: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    except OmegaConfBaseException as error:
+        raise ConfigError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
+    known = {*packaged("config"), "sampler"} - {"defaults"}
+    for key, value in values.items():
+        if key not in known:
+            raise ConfigError(f"The key {key} is unknown.{suggest(key, known)}")
+        if isinstance(packaged("config").get(key), dict) and not isinstance(value, dict):
+            raise ConfigError(f"{key}={value} is not a choice. Set its keys, as {key}.NAME=VALUE.")
+    for group, keys in _PATH_KEYS.items():
+        _absolute(values[group] if group else values, keys, working_dir)
+    for name, part in (values["corpus"]["parts"] or {}).items():
+        values["corpus"]["parts"][name] = _mix_part(name, part, working_dir)
+    if values["data"]["_target_"].endswith("TextDataModule"):  # its files are found whatever the corpus is
+        for role in ("train", "dev", "test"):
+            entries = values["corpus"][role]
+            paths = {entry: working_dir / str(entry) for entry in (entries if isinstance(entries, list) else [entries])}
+            values["corpus"][role] = [str(path) if path.is_file() else entry for entry, path in paths.items()]
+    return Settings(values, list(dict.fromkeys(given)))
+
+
+@cache
+def packaged(name: str) -> dict[str, Any]:
+    """Return one of asrdata's own config files, uncomposed."""
+    values: Any = OmegaConf.to_container(
+        OmegaConf.create(files("asrdata.conf").joinpath(f"{name}.yaml").read_text("utf-8"))
+    )
+    return values
+
+
+def packaged_choices(group: str) -> dict[str, dict[str, Any]]:
+    """Return what each of a group's choices sets within that group."""
+    names = sorted(entry.name.removesuffix(".yaml") for entry in files("asrdata.conf").joinpath(group).iterdir())
+    return {name: packaged(f"{group}/{name}").get(group, packaged(f"{group}/{name}")) for name in names}
+
+
+def literal(value: Any) -> Any:
+    """Escape the strings in a value, so that OmegaConf takes none of them for an interpolation."""
+    if isinstance(value, dict):
+        return {key: literal(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [literal(item) for item in value]
+    if isinstance(value, str | Path):
+        return re.sub(r"(\\*)\$\{", r"\1\1\\${", str(value))
+    return value
+
+
+def _absolute(section: dict[str, Any], keys: Iterable[str], working_dir: Path) -> None:
+    for key in keys:
+        if type(section.get(key)) in (str, int):
+            path = working_dir / Path(str(section[key])).expanduser()
+            may_be_a_name = key == "pretrained" or (key == "path" and "HuggingFace" in section["_target_"])
+            if path.exists() or not may_be_a_name:
+                section[key] = str(path)
+
+
+def _mix_part(name: str, part: Any, working_dir: Path) -> dict[str, Any]:
+    kinds = packaged_choices("corpus")
+    if not isinstance(part, dict) or ("_target_" not in part and part.get("kind") not in list(kinds)):
+        raise ConfigError(f"corpus.parts.{name} needs a _target_, or a kind: one of {', '.join(kinds)}.")
+    if kind := part.pop("kind", None):
+        part = {key: value for key, value in kinds[kind].items() if key in ("_target_", "root")} | part
+    _absolute(part, _PATH_KEYS["corpus"], working_dir)
+    return part

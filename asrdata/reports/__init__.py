@@ -1,0 +1,1 @@
+"""Tables and self-contained HTML pages. Whatever users wrote stays text in them."""

@@ -1,0 +1,48 @@
+"""Rendering a template, and the scales of its charts."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import jinja2
+
+WIDTH, HEIGHT = 860, 220  # of a chart's plotting area, in the SVG's units
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Maps values to `0..size`, with ticks at round numbers."""
+
+    low: float
+    high: float
+    step: float
+    size: float
+    label: str
+
+    @classmethod
+    def covering(cls, low: float, high: float, size: float, label: str, least_step: float = 0) -> Self:
+        span = (high - low) or abs(high) or 1
+        power = 10 ** math.floor(math.log10(span / 6))
+        step = max(next(power * factor for factor in (1, 2, 5, 10) if span / (power * factor) <= 6), least_step)
+        first = math.floor(low / step) * step
+        return cls(first, max(math.ceil(high / step) * step, first + step), step, size, label)
+
+    def at(self, value: float) -> float:
+        return round((value - self.low) / (self.high - self.low) * self.size, 2)
+
+    @property
+    def ticks(self) -> list[tuple[float, str]]:
+        values = (self.low + n * self.step for n in range(round((self.high - self.low) / self.step) + 1))
+        return [(self.at(value), f"{round(value, 10):,g}") for value in values]
+
+
+def write_page(path: Path, template: str, **values: Any) -> None:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("asrdata.reports", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    path.write_text(environment.get_template(template).render(values), encoding="utf-8", errors="replace")

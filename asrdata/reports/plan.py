@@ -1,0 +1,84 @@
+"""The page of `task=plan`."""
+
+from itertools import islice, product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from asrdata.batching.figures import step_costs
+from asrdata.batching.plan import FILLER, Plan
+from asrdata.datamodules import DataModule, SpeechDataModule
+from asrdata.reports.examples import describe_examples
+from asrdata.reports.page import HEIGHT, WIDTH, Axis, write_page
+
+_BINS = 60
+_BATCHES = 12
+_STEPS = 100
+_MARKS = 16  # per step, and so the size of the page does not grow with the corpus or the ranks
+_ROWS = 100
+_EXCLUDED_IDS = 20
+
+
+def write_plan_page(
+    path: Path,
+    data: DataModule,
+    plan: Plan,
+    figures: dict[str, str],
+    summary: dict[str, str],
+    unit: str,
+    examples: int,
+) -> None:
+    rows = data.train_rows()
+    excluded = np.delete(np.arange(len(rows)), data.selection.kept)[:_EXCLUDED_IDS]
+    write_page(
+        path,
+        "plan.html",
+        figures=figures,
+        summary=summary,
+        lengths=_lengths(plan, unit, data.item_name),
+        batches=_batches(plan, unit),
+        costs=_costs(plan, unit),
+        exclusions=data.selection.exclusions,
+        excluded_ids=[rows.id(row) for row in excluded],
+        examples=describe_examples(data, plan, examples) if isinstance(data, SpeechDataModule) else [],
+    )
+
+
+def _lengths(plan: Plan, unit: str, item_name: str) -> dict[str, Any]:
+    lengths = plan.items.sizes.lengths
+    x = Axis.covering(0, float(lengths.max()), WIDTH, f"length ({unit})")
+    width = max(round(x.high / _BINS), 1) if np.issubdtype(lengths.dtype, np.integer) else x.high / _BINS
+    counts, edges = np.histogram(lengths, np.arange(0, x.high + width, width))
+    y = Axis.covering(0, float(counts.max()), HEIGHT, item_name, least_step=1)
+    return {
+        "x": x,
+        "y": y,
+        "bars": list(zip(edges.tolist(), edges[1:].tolist(), counts.tolist(), strict=False)),
+    }
+
+
+def _batches(plan: Plan, unit: str) -> list[dict[str, Any]]:
+    sizes, drawn = plan.items.sizes, []
+    # Down the steps first: within a step, balanced ranks look alike.
+    places = ((step, rank) for rank, step in product(range(plan.world_size), range(min(plan.steps, _BATCHES))))
+    for step, rank in islice((place for place in places if plan.grid[place] != FILLER), _BATCHES):
+        lengths = np.sort(sizes.lengths[plan.batches[plan.grid[step, rank]]])[::-1]
+        shares = lengths / (longest := sizes.padded_length or lengths[0])
+        caption = f"step {step}, rank {rank}: {len(lengths)} x {longest:,.1f} {unit}, {1 - shares.mean():.1%} padding"
+        drawn.append({"shares": _spread(shares, _ROWS).round(4).tolist(), "caption": caption})
+    return drawn
+
+
+def _costs(plan: Plan, unit: str) -> dict[str, Any]:
+    costs = np.sort(step_costs(plan)[:_STEPS], axis=1)
+    label = "step" if plan.steps <= _STEPS else f"step (the first {_STEPS} of {plan.steps:,})"
+    return {
+        "x": Axis.covering(0, len(costs), WIDTH, label, least_step=1),
+        "y": Axis.covering(0, float(costs.max()), HEIGHT, f"cost ({unit})"),
+        "steps": [_spread(ranks, _MARKS).tolist() for ranks in costs],
+    }
+
+
+def _spread(values: np.ndarray, most: int) -> np.ndarray:
+    return values[np.linspace(0, len(values) - 1, min(len(values), most)).round().astype(int)]

@@ -1,0 +1,50 @@
+"""`task=check`."""
+
+import logging
+from collections import Counter
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from asrdata.checking.corpus import check_corpus
+from asrdata.config.assemble import build_data
+from asrdata.datamodules import SpeechDataModule
+from asrdata.errors import ConfigError
+from asrdata.tasks.job import Failed, Job
+from asrdata.tasks.recipe import set_ctc_filter
+
+log = logging.getLogger(__name__)
+
+_PRINTED_PER_KIND = 50
+
+
+@dataclass(frozen=True)
+class Check:
+    def run(self, job: Job) -> dict[str, Any]:
+        data = build_data(job.settings)
+        if not isinstance(data, SpeechDataModule):
+            raise ConfigError("task=check is for data=speech. For other data, task=prepare reads every item.")
+        set_ctc_filter(job.settings, data)
+        problems, checked = check_corpus(data)
+        problems.sort(key=lambda problem: (problem.severity, problem.file, problem.id))
+        kinds: Counter[str] = Counter()
+        for problem in problems:
+            kinds[problem.kind] += 1
+            if kinds[problem.kind] <= _PRINTED_PER_KIND:
+                log.info("%s", problem)
+        for kind, count in kinds.items():
+            if count > _PRINTED_PER_KIND:
+                log.info("... and %d more of the kind %s, all in result.json", count - _PRINTED_PER_KIND, kind)
+
+        errors = [problem for problem in problems if problem.severity == "error"]
+        ids = sorted({problem.id for problem in errors if problem.id} | data.splits.excluded_ids)
+        exclude = job.folder / "exclude.txt"
+        exclude.write_text("".join(f"{name}\n" for name in ids), encoding="utf-8", errors="replace")
+        counts = {"utterances": checked, "errors": len(errors), "warnings": len(problems) - len(errors)}
+        log.info("Checked %(utterances)d utterances: %(errors)d errors, %(warnings)d warnings.", counts)
+        result = {"objective": len(errors), **counts, "problems": [asdict(problem) for problem in problems]}
+        if errors:
+            raise Failed(
+                f"The corpus has {len(errors)} error(s). To go on without them: corpus.exclude={exclude}",
+                result,
+            )
+        return result

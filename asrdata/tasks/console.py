@@ -1,0 +1,47 @@
+"""What the terminal shows."""
+
+import logging
+import sys
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from tqdm import tqdm
+
+
+class _AboveBars(logging.StreamHandler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tqdm.write(self.format(record), file=sys.stdout if record.levelno < logging.WARNING else sys.stderr)
+
+
+@contextmanager
+def logging_beside_progress_bars() -> Iterator[None]:
+    """Print log lines plainly and above any bar, without Lightning's advertisements and advice.
+
+    The advice names Trainer arguments and DataLoaders, which a user of the command line never sees.
+    """
+    root = logging.getLogger()
+    handlers, level = root.handlers, root.level
+    root.handlers = [*(h for h in handlers if isinstance(h, logging.FileHandler)), _AboveBars()]
+    root.setLevel(min(level, logging.INFO))
+    for name in ("pytorch_lightning", "lightning_fabric", "httpx", "httpx2"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            for advice in (
+                ".*LeafSpec",
+                "Total length of",
+                "Experiment logs directory",
+                "The number of training batches",
+                ".*in eval mode at the start",
+            ):
+                warnings.filterwarnings("ignore", advice)
+            yield
+    finally:
+        root.handlers = handlers
+        root.setLevel(level)
+
+
+def aligned(lines: Mapping[str, str]) -> str:
+    width = max(map(len, lines), default=0)
+    return "\n".join(f"{label:<{width}}  {text}" for label, text in lines.items())

@@ -1,0 +1,96 @@
+"""`task=eval`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from asrdata.config.assemble import build_choice, build_data
+from asrdata.config.instantiate import find_target
+from asrdata.config.settings import Settings, packaged_choices
+from asrdata.datamodules import SpeechDataModule
+from asrdata.errors import ConfigError
+from asrdata.features.pipeline import Statistics
+from asrdata.tasks.checkpoints import SavedRun
+from asrdata.tasks.job import Job
+from asrdata.tasks.launch import needs_ranks, run_ranks
+from asrdata.tasks.recipe import build_recipe
+from asrdata.tasks.scoring import score
+from asrdata.tasks.summary import announce
+from asrdata.tasks.trainer import build_trainer
+from asrdata.text import Tokenizer
+from asrdata.text.saved import BUILT_IN, from_saved
+from asrdata.text.tokenizer import AdaptedTokenizer
+
+_ROLES = ("dev", "test")
+# What a checkpoint may switch on, or where it may send a request, is never taken from it.
+_NEVER_SAVED = {"corpus.allow_commands", "corpus.download", "corpus.url", "features.compute_on"}
+_FREE_TO_CHANGE = {"data.first_word_is_id", "recipe.den_fst", "recipe.pretrained"}
+
+
+@dataclass(frozen=True)
+class Evaluate:
+    """The model, tokenizer and features are the checkpoint's. So are the corpus and batching, unless chosen."""
+
+    def run(self, job: Job) -> dict[str, Any]:
+        settings, values = job.settings, job.settings.values
+        saved = SavedRun.read(values["ckpt_path"]) if values["ckpt_path"] else None
+        if saved is None and not getattr(find_target(values["recipe"], "recipe"), "is_pretrained", False):
+            raise ConfigError("task=eval needs ckpt_path=FILE, such as a run's checkpoints/best.ckpt.")
+        data = build_data(settings, **(_adopt(saved, settings) if saved else {}))
+        settings.ignored |= {"augment", "filter", "sampler", "checkpoint", "resume", "corpus.weights"}
+        if saved and saved.run["statistics"] and isinstance(data, SpeechDataModule):
+            data.statistics = Statistics.from_state(saved.run["statistics"])
+        if not any(map(data.splits.entries, _ROLES)):
+            raise ConfigError("There is nothing to score. Name splits in corpus.dev or corpus.test.")
+        data.prepare(_ROLES)
+        data.check_files(_ROLES)
+        recipe, trainer = build_recipe(settings, data), build_trainer(job)
+        if saved:
+            saved.check_fits(recipe)
+            recipe.load_state_dict(saved.contents["state_dict"])
+        if not job.is_rank:
+            announce(job, data, _ROLES, trainer.num_devices * trainer.num_nodes)
+        return run_ranks(job, trainer) if needs_ranks(trainer) else score(job, trainer, recipe, data)
+
+
+def _adopt(saved: SavedRun, settings: Settings) -> dict[str, Any]:
+    """Put the checkpoint's settings in place, and return the parts that it holds ready."""
+    values, given, config = settings.values, set(settings.given), saved.run["config"]
+    for group in ("data", "features", "recipe", "corpus", "batching"):
+        is_the_models = group not in ("corpus", "batching")
+        is_chosen = given & {group, f"{group}._target_", "experiment"} or "task" not in given
+        if is_chosen and not is_the_models:
+            continue
+        _check_targets(config[group], values[group], group, saved)
+        for key, value in config[group].items():
+            name = f"{group}.{key}"
+            if name in _NEVER_SAVED or (name in given and (name in _FREE_TO_CHANGE or not is_the_models)):
+                continue
+            if values[group].get(key) != value:
+                settings.ignored.add(group if key == "_target_" else name)
+            values[group][key] = value
+    if (tokenizer := saved.run["tokenizer"]) is None:
+        return {}
+    own = None
+    if tokenizer["state"]["kind"] in BUILT_IN:
+        settings.ignored.add("tokenizer")
+    else:
+        own = build_choice(settings, "tokenizer")
+        own = own if isinstance(own, Tokenizer) else AdaptedTokenizer(own)
+    return {"tokenizer": from_saved(tokenizer, saved.path, own)}
+
+
+def _check_targets(section: dict[str, Any], current: dict[str, Any], group: str, saved: SavedRun) -> None:
+    """A file must not choose which code runs: any class but asrdata's own choices has to be named again."""
+    if any(
+        isinstance(item, dict) for value in section.values() for item in (value if isinstance(value, list) else [value])
+    ):
+        if section != current:
+            raise ConfigError(f"{saved.path} has nested settings in {group}. Give its {group} overrides again.")
+    elif section["_target_"] not in (
+        current["_target_"],
+        *(choice["_target_"] for choice in packaged_choices(group).values()),
+    ):
+        raise ConfigError(
+            f"{saved.path} was trained with {group}._target_={section['_target_']}. Code is never imported on a "
+            "file's word, so give that override again."
+        )

@@ -1,0 +1,97 @@
+"""`task=train`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pytorch_lightning import LightningModule, Trainer, seed_everything
+
+from asrdata.cache import write_json
+from asrdata.config.assemble import build_data, build_group
+from asrdata.corpora.splits import ROLES
+from asrdata.datamodules import DataModule, SpeechDataModule
+from asrdata.datamodules.ranks import gather
+from asrdata.datamodules.tokenizing import TokenizingDataModule
+from asrdata.errors import ConfigError, check_range
+from asrdata.features.pipeline import Statistics
+from asrdata.tasks.checkpoints import Checkpoints, SavedRun, describe_run
+from asrdata.tasks.job import Job, global_rank
+from asrdata.tasks.launch import needs_ranks, run_ranks
+from asrdata.tasks.recipe import build_recipe, set_ctc_filter
+from asrdata.tasks.scoring import score
+from asrdata.tasks.summary import announce
+from asrdata.tasks.trainer import build_trainer
+from asrdata.text.saved import from_saved
+
+
+@dataclass(frozen=True)
+class Train:
+    def run(self, job: Job) -> dict[str, Any]:
+        settings, values = job.settings, job.settings.values
+        data = build_data(settings)
+        resumed = SavedRun.read(values["ckpt_path"]) if values["ckpt_path"] else None
+        if resumed:
+            _carry_over(resumed, values, data)
+        set_ctc_filter(settings, data)
+        data.train_rows()
+        data.prepare(ROLES)
+        data.check_files(ROLES)
+        if resumed and data.on_change == "error":
+            data.states.restore(resumed.contents.get(type(data).__qualname__, {}))
+
+        seed_everything(values["seed"] % 2**32, verbose=False)
+        recipe = build_recipe(settings, data)
+        run = describe_run(values, data)
+        checkpoints = Checkpoints(job.folder / "checkpoints", run, build_group(settings, "checkpoint", _interval)[0])
+        trainer = build_trainer(job, *([] if values["trainer"]["enable_checkpointing"] is False else [checkpoints]))
+        if resumed:
+            _check_resumable(resumed, recipe, trainer)
+        if not job.is_rank:
+            announce(job, data, ROLES, trainer.num_devices * trainer.num_nodes)
+        if needs_ranks(trainer):
+            return run_ranks(job, trainer)
+
+        if run["tokenizer"] and global_rank() == 0:
+            write_json(job.folder / "tokenizer.json", run["tokenizer"])
+        if resumed and global_rank() == 0:
+            checkpoints.inherit_best(resumed)
+        trainer.fit(recipe, datamodule=data, ckpt_path=values["ckpt_path"], weights_only=True)
+        train_loss = trainer.callback_metrics.get("train/loss")
+        skipped = {name: why for some in gather(data.skipped) for name, why in some.items()}
+        # Only rank 0 reads the file, so the nodes need no shared folder.
+        has_best = trainer.is_global_zero and checkpoints.best.is_file()
+        if weights := trainer.strategy.broadcast(
+            SavedRun.read(checkpoints.best).contents["state_dict"] if has_best else None
+        ):
+            recipe.load_state_dict(weights)
+        result = score(job, trainer, recipe, data) | {"skipped": skipped}
+        if result["objective"] is None and train_loss is not None:
+            result["objective"] = float(train_loss)
+        return result
+
+
+def _interval(every_n_steps: int | None = None) -> int | None:
+    check_range("checkpoint.every_n_steps", every_n_steps, 1)
+    return every_n_steps
+
+
+def _carry_over(resumed: SavedRun, values: dict[str, Any], data: DataModule) -> None:
+    """Keep what was learned from the corpus, so that the model's ids and inputs mean what they did."""
+    run, saved = resumed.run, resumed.run["config"]
+    is_same = {group: all(values[group].get(key) == value for key, value in saved[group].items()) for group in saved}
+    if (
+        isinstance(data, TokenizingDataModule)
+        and run["tokenizer"]
+        and is_same["tokenizer"]
+        and data.given_tokenizer.learning
+    ):
+        data.given_tokenizer = from_saved(run["tokenizer"], resumed.path, data.given_tokenizer)
+    if isinstance(data, SpeechDataModule) and run["statistics"] and is_same["features"]:
+        data.statistics = Statistics.from_state(run["statistics"])
+
+
+def _check_resumable(resumed: SavedRun, recipe: LightningModule, trainer: Trainer) -> None:
+    resumed.check_fits(recipe)
+    if 0 <= (trainer.max_epochs or -1) <= resumed.contents["epoch"] - 1:
+        raise ConfigError(
+            f"{resumed.path} is already in epoch {resumed.contents['epoch'] + 1}. Raise trainer.max_epochs."
+        )

@@ -1,0 +1,2 @@
+# A new shuffle each epoch.
+_target_: asrdata.batching.Random

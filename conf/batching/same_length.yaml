@@ -1,0 +1,2 @@
+# Items with exactly equal frames, up to batch_size.
+_target_: asrdata.batching.SameLength

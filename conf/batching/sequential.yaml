@@ -1,0 +1,2 @@
+# Corpus order.
+_target_: asrdata.batching.Sequential

@@ -1,0 +1,2 @@
+# Ascending in the first epoch, then the same batches in shuffled order.
+_target_: asrdata.batching.SortaGrad

@@ -1,0 +1,2 @@
+# Length order.
+_target_: asrdata.batching.Sorted

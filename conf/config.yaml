@@ -1,0 +1,202 @@
+# Every key, with its default. The choices of a group share its keys, so that any choice can be swapped in
+# over any preset. A choice ignores the keys it has no use for, and the summary names those that you set.
+defaults:
+  - _self_
+  - job
+  - task: train
+  - tokenizer: character
+  - features: fbank
+  - augment: none
+  - batching: budget
+  - sampler: balanced
+  - store: none
+  - recipe: ctc
+  - trainer: default
+  # These three may change the choices above them.
+  - corpus: demo
+  - data: speech
+  - experiment: null
+
+seed: 0 # of plans, augmentation and the recipes' weights
+cache_dir: null # null: $ASRDATA_CACHE_DIR, else ~/.cache/asrdata
+ckpt_path: null # the checkpoint to resume from (train) or to score (eval)
+
+task:
+  world_size: 1 # plan: ranks
+  epochs: 2 # plan: epochs written to plan.jsonl
+  examples: 3 # plan: utterances decoded for the page; 0 opens no audio
+  verify: false # prepare: check every stored record, and rebuild the damaged ones
+  remove: null # stores: the name of a store to delete
+
+corpus:
+  root: null # the corpus's folder; for corpora whose splits are paths, where relative paths start
+  train: [] # splits to train on
+  dev: [] # splits that choose the checkpoint and give the objective
+  test: [] # splits that are only scored
+  weights: null # one per training split: how often each of its rows appears in an epoch
+  exclude: null # ids to leave out of every split: a file with one per line, or a list
+  download: false # librispeech: fetch missing splits
+  url: https://www.openslr.org/resources/12 # librispeech: where the archives and md5sum.txt are
+  dev_speakers: 5 # an4: training speakers held out as dev
+  train_speakers: null # snips: null is SUPERB's list
+  valid_speakers: null # snips
+  test_speakers: null # snips
+  audio_dir: null # manifest: where relative audio paths start; null is the manifest's folder
+  audio_column: null # manifest: null finds each column by its usual names
+  text_column: null # manifest
+  id_column: null # manifest: without one, the id is the audio file's stem
+  speaker_column: null # manifest
+  duration_column: null # manifest: seconds; without one, the headers are read
+  offset_column: null # manifest: seconds
+  use_durations: true # manifest: false reads the headers instead, except for segments
+  allow_commands: false # kaldi: run the shell commands in wav.scp
+  variant: null # deepspeech_lmdb: spect or logfbank; null tells by the values
+  output_name: null # chain_egs: which output to use, where an example has several
+  train_files: null # paired_mat: pairs of files to train on; null is all but a tenth
+  split_seed: 0 # paired_mat: of the shuffle of the files
+  parts: null # mix: {name: {kind: librispeech, root: ...}, ...}
+
+data:
+  first_word_is_id: false # text: drop the first word of each line of a text file
+  splice: true # chain: join each frame with its two neighbours
+  shift: true # chain: shift each training sequence by -1, 0 or +1 frames
+  height_pixels: 128 # paired: of training crops, and of the shorter edge in evaluation
+  width_pixels: 308 # paired: of training crops
+  jitter: 0.4 # paired: largest change of brightness, contrast and saturation, as a fraction
+  lighting: 0.1 # paired: standard deviation of the PCA lighting noise
+
+tokenizer:
+  path: null # a vocabulary, a SentencePiece model or a run's tokenizer.json; null learns one
+  vocab_size: null # most ids, the special ones included; null is 500 subwords or every word
+  model_type: bpe # subword: bpe or unigram
+  case: keep # keep, upper or lower
+  strip_punctuation: false # turn punctuation into spaces, except an apostrophe inside a word
+  slots_path: null # slot tokenizers: null is the corpus's slots.txt
+
+features:
+  deltas: 0 # order: 0, 1 or 2
+  delta_window_frames: 2 # on each side
+  normalize: utterance # utterance, global (training frames), stored (deepspeech.torch's mean_std) or none
+  compute_on: cpu # cpu (in the workers) or accelerator (on the Trainer's device)
+  sample_rate: 16000 # Hz; other audio is resampled
+  num_bins: 80 # mel bins
+  num_ceps: 13 # mfcc: coefficients
+  cepstral_lifter: 22 # mfcc: 0 is off
+  frame_length_ms: 25
+  frame_shift_ms: 10
+  low_hz: 20 # lower edge of the mel bins
+  high_hz: 0 # upper edge; 0 or less counts down from half the sample rate
+  window: povey # povey, hanning, hamming, blackman or rectangular
+  preemphasis: 0.97 # coefficient
+  remove_dc_offset: true # per frame
+  round_to_power_of_two: true # pad frames to an FFT size that is a power of two
+  snip_edges: true # false mirrors the edges, for one frame per shift
+  use_energy: false # add the frame's log energy (fbank) or put it in column 0 (mfcc, spectrogram)
+  use_power: true # false filters magnitudes
+  sample_scale: int16 # int16 as Kaldi does, or unit for samples in [-1, 1]
+
+augment:
+  use_masks: false # set by the choice
+  use_speed: false # set by the choice
+  freq_masks: 2 # per utterance
+  freq_mask_bins: 15 # widest, and never over half the bins
+  time_masks: 2 # per utterance
+  time_mask_frames: 40 # widest; on waveforms a frame is 160 samples
+  time_mask_fraction: 0.1 # widest, as a fraction of the utterance
+  speeds: [0.9, 1.0, 1.1] # factors, used equally often
+  speed_method: resample # resample the waveform, or stretch the frames
+  waveform_transforms: [] # your own callables (samples, rng), each as {_target_: ...}
+  feature_transforms: [] # your own callables (frames, rng), after normalisation
+
+# Sizes and budgets are per rank.
+batching:
+  max_batch_seconds: 60 # budget: rows x longest row
+  max_batch_tokens: null # budget: rows x longest token sequence; the budget of text
+  max_rows: null # budget
+  quadratic_seconds: null # budget: a row of d seconds costs d + d * d / this
+  oversize: alone # budget: for an item over budget by itself: alone, drop or error
+  jitter_stdev: 0.07 # budget, bucket: noise on the lengths, in their standard deviations
+  batch_size: 16 # rows, for every rule but budget
+  half_batch: split # in training, for a batch with a long item: split, drop (the second half) or none
+  half_batch_frames: 800 # what is long for features
+  half_batch_samples: 300000 # for waveforms
+  half_batch_tokens: 150 # for text
+  drop_last: false # leave out training batches with fewer than batch_size rows
+  order: ascending # sorted: ascending or descending
+  eval_batch_size: null # rows; null is the budget or batch_size
+
+# Filters apply to training only.
+filter:
+  min_seconds: null
+  max_seconds: null
+  min_frames: null # the model's least input width (samples, for waveforms)
+  max_tokens: null # the eos included
+  ctc_subsampling: null # input frames per output frame; null lets a CTC recipe set its own, and 0 is off
+
+store:
+  dir: null # the folder that holds the stores; null is in the cache
+  dtype: float16 # of features: float16 or float32; waveforms are int16
+  content: features # features or waveforms
+  compress: false # zlib on each record
+  shards: 1 # databases per new store, for separate jobs to build
+  shard: null # task=prepare: build only this one, counted from 0
+
+loader:
+  num_workers: 0 # processes per rank
+  pin_memory: false
+  persistent_workers: true
+  prefetch_batches: 2 # per worker
+  start_method: null # fork, spawn or forkserver; null is the process's own
+  on_error: stop # for a file that goes bad in training: stop or skip
+  max_skipped: 100 # items per rank, beyond which skip stops too
+
+resume:
+  on_change: error # if the corpus, tokenizer or batching changed: error or new_epoch
+
+checkpoint:
+  every_n_steps: null # also save last.ckpt within epochs, in optimizer steps
+
+recipe:
+  learning_rate: 3.0e-3 # at the peak
+  weight_decay: 0.01
+  warmup_fraction: 0.15 # of the run; a cosine decay follows
+  width: 160 # channels
+  layers: 4
+  dropout: 0.05
+  kernel_frames: 11 # ctc, slot_filling: of each depthwise convolution, after subsampling
+  subsampling: 3 # ctc, slot_filling: frames per output
+  den_fst: null # chain: null looks for den.fst beside and above the egs
+  leaky_hmm: 0.1 # chain: coefficient
+  l2: 5.0e-4 # chain: on the outputs
+  pretrained: facebook/wav2vec2-base-960h # pretrained_ctc: a model's name or folder
+
+# Arguments of Lightning's Trainer; null is its default. Add any other with +trainer.NAME=VALUE.
+trainer:
+  max_epochs: 15
+  gradient_clip_val: 5.0
+  num_sanity_val_steps: 0
+  accelerator: null
+  strategy: null
+  devices: null
+  num_nodes: null
+  precision: null
+  max_steps: null
+  max_time: null
+  min_epochs: null
+  accumulate_grad_batches: null
+  check_val_every_n_epoch: null
+  val_check_interval: null
+  limit_train_batches: null
+  limit_val_batches: null
+  limit_test_batches: null
+  fast_dev_run: null
+  log_every_n_steps: null
+  logger: null # null writes metrics.csv
+  callbacks: null
+  enable_checkpointing: null
+  enable_progress_bar: null
+  enable_model_summary: null
+  deterministic: null
+  benchmark: null
+  sync_batchnorm: null
+  profiler: null

@@ -1,0 +1,9 @@
+# @package _global_
+# The LMDB databases of deepspeech.torch and its fork.
+defaults:
+  - override /features: precomputed
+  - override /tokenizer: dictionary
+corpus:
+  _target_: asrdata.corpora.DeepSpeechLmdb
+  train: [train]
+  test: [test]

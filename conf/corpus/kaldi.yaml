@@ -1,0 +1,3 @@
+# Each split is a Kaldi data folder.
+_target_: asrdata.corpora.KaldiData
+root: .

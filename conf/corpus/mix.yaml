@@ -1,0 +1,2 @@
+# Several corpora, named in corpus.parts. A split is written part/split.
+_target_: asrdata.corpora.Mix

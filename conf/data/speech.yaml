@@ -1,0 +1,2 @@
+# Speech with transcripts.
+_target_: asrdata.datamodules.SpeechDataModule

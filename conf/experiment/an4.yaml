@@ -1,0 +1,22 @@
+# @package _global_
+# Real speech in about ten minutes on two cores. Needs corpus.root.
+defaults:
+  - override /corpus: an4
+  - override /augment: full
+features:
+  num_bins: 40
+augment:
+  freq_mask_bins: 7
+  time_mask_frames: 20
+  speeds: [0.85, 0.92, 1.0, 1.08, 1.15]
+  speed_method: stretch
+batching:
+  max_batch_seconds: 45
+  jitter_stdev: 0.25
+recipe:
+  width: 192
+  layers: 6
+  dropout: 0.1
+trainer:
+  max_epochs: 70
+  check_val_every_n_epoch: 2

@@ -1,0 +1,15 @@
+# @package _global_
+# Evaluate or fine-tune facebook/wav2vec2-base-960h. Needs the transformers extra.
+defaults:
+  - override /tokenizer: huggingface
+  - override /features: waveform
+  - override /recipe: pretrained_ctc
+tokenizer:
+  case: upper
+features:
+  normalize: utterance
+batching:
+  max_batch_seconds: 30
+  eval_batch_size: 1 # padding changes this model's output
+trainer:
+  max_epochs: 1

@@ -1,0 +1,2 @@
+# Kaldi's log mel filterbank.
+_target_: asrdata.features.Fbank

@@ -1,0 +1,2 @@
+# The features that the corpus holds: Kaldi's feats.scp or a deepspeech.torch database.
+_target_: asrdata.features.Precomputed

@@ -1,0 +1,3 @@
+# Whisper's log-mel features, padded to 30 s.
+_target_: asrdata.features.Whisper
+normalize: none

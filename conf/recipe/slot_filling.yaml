@@ -1,0 +1,2 @@
+# The CTC model over slot tokens, scored by slot type F1, slot value CER and WER.
+_target_: asrdata.recipes.slot_filling.SlotFilling

@@ -1,0 +1,2 @@
+# Equally costly batches share a step.
+_target_: asrdata.batching.Balanced

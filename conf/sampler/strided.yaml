@@ -1,0 +1,2 @@
+# Batches are dealt out in turn.
+_target_: asrdata.batching.Strided

@@ -1,0 +1,2 @@
+# Compute features once, into LMDB.
+_target_: asrdata.stores.LmdbStore

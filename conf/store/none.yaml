@@ -1,0 +1,2 @@
+# Compute features on the fly.
+_target_: null

@@ -1,0 +1,2 @@
+# Decode the whole corpus and list every problem.
+_target_: asrdata.tasks.check.Check

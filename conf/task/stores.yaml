@@ -1,0 +1,2 @@
+# List the stores, or remove one.
+_target_: asrdata.tasks.stores.ManageStores

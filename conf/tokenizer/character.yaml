@@ -1,0 +1,2 @@
+# One id per character.
+_target_: asrdata.text.CharacterTokenizer

@@ -1,0 +1,2 @@
+# SentencePiece subwords.
+_target_: asrdata.text.SubwordTokenizer

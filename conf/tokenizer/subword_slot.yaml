@@ -1,0 +1,2 @@
+# SentencePiece subwords, plus a begin and an end tag for each slot.
+_target_: asrdata.text.SubwordSlotTokenizer

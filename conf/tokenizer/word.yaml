@@ -1,0 +1,2 @@
+# One id per word.
+_target_: asrdata.text.WordTokenizer

@@ -1,0 +1,2 @@
+# One device.
+devices: 1

@@ -1,0 +1,134 @@
+"""What the recipes share: the optimiser, a schedule that survives any resume, and scores per split."""
+
+import logging
+import math
+from abc import ABC, abstractmethod
+from typing import Any
+
+import torch
+from pytorch_lightning import LightningModule
+from torchmetrics import Metric
+
+from asrdata.errors import check_positive, check_range
+from asrdata.seeding import key_seed
+
+log = logging.getLogger(__name__)
+
+_LEAST_RATE = 0.02  # of the peak, at both ends of the schedule
+
+
+class Recipe(LightningModule, ABC):
+    """After an evaluation, `scores` has each split's figures and `transcripts` this rank's hypotheses."""
+
+    def __init__(
+        self,
+        *,
+        learning_rate: float = 3e-3,
+        weight_decay: float = 0.01,
+        warmup_fraction: float = 0.15,
+        seed: int = 0,
+    ) -> None:
+        super().__init__()
+        check_positive("recipe.learning_rate", learning_rate)
+        check_range("recipe.weight_decay", weight_decay, 0)
+        check_range("recipe.warmup_fraction", warmup_fraction, 0, 0.99)
+        self.learning_rate, self.weight_decay, self.warmup_fraction = (
+            learning_rate,
+            weight_decay,
+            warmup_fraction,
+        )
+        self.seed = seed
+        self.scores: dict[str, dict[str, float]] = {}
+        self.transcripts: list[dict[str, str]] = []
+        self.dev_objective: float | None = None
+        self._metrics: dict[str | None, Metric] = {}
+
+    @abstractmethod
+    def loss(self, batch: Any) -> torch.Tensor: ...
+
+    @abstractmethod
+    def new_metric(self, split: str | None) -> Metric: ...
+
+    @abstractmethod
+    def evaluate(self, batch: Any) -> tuple[Any, ...]:
+        """Return what the metric's `update` takes after the batch."""
+
+    def objective(self, scores: dict[str, float]) -> float:
+        """What a sweeper minimises."""
+        return scores["loss"]
+
+    def selection(self, scores: dict[str, float]) -> float:
+        """What chooses the checkpoint."""
+        return self.objective(scores)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        return torch.optim.AdamW(trained, self.learning_rate, weight_decay=self.weight_decay)
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        # Dropout too is a function of the position, so that a resumed run ends with the same weights.
+        torch.manual_seed(key_seed(self.seed, "model", self.current_epoch, batch_idx, self.global_rank))
+        for group in self.trainer.optimizers[0].param_groups:
+            group["lr"] = self.learning_rate * self._rate(batch_idx)
+
+    def training_step(self, batch: Any, batch_idx: int) -> torch.Tensor:
+        # A filler batch still runs backward, as the other ranks wait for its gradients, but adds nothing.
+        loss = self.loss(batch) * ~batch.is_filler.all()
+        rows = int((~batch.is_filler).sum())
+        self.log("train/loss", loss, prog_bar=True, on_step=False, on_epoch=True, batch_size=rows, sync_dist=True)
+        return loss
+
+    def on_validation_epoch_start(self) -> None:
+        self._begin(self.trainer.val_dataloaders)
+
+    def on_test_epoch_start(self) -> None:
+        self._begin(self.trainer.test_dataloaders)
+
+    def validation_step(self, batch: Any, batch_idx: int) -> None:
+        results = self.evaluate(batch)
+        for metric in self._metrics.values():
+            metric.update(batch, *results)
+
+    def test_step(self, batch: Any, batch_idx: int) -> None:
+        self.validation_step(batch, batch_idx)
+
+    def on_validation_epoch_end(self) -> None:
+        pooled = self._finish()
+        self.dev_objective = self.objective(pooled)
+        self.log("dev/objective", self.dev_objective, prog_bar=True, sync_dist=True, reduce_fx="max")
+        self.log("dev/selection", self.selection(pooled), sync_dist=True, reduce_fx="max")
+        if self.trainer.state.fn == "fit" and self.trainer.is_global_zero:
+            log.info("Epoch %d has a dev objective of %.4f.", self.current_epoch, self.dev_objective)
+
+    def on_test_epoch_end(self) -> None:
+        self._finish()
+
+    def _begin(self, loader: Any) -> None:
+        # Every rank keeps a metric for every split, seen or not, so all make the same collective calls.
+        self._metrics = {split: self.new_metric(split).to(self.device) for split in (None, *loader.splits)}
+        self.transcripts = []
+
+    def _finish(self) -> dict[str, float]:
+        """Set `scores`, and return those of all splits together."""
+        scores = {
+            split: {name: v.item() for name, v in metric.compute().items()} for split, metric in self._metrics.items()
+        }
+        self.scores = {split: figures for split, figures in scores.items() if split and figures["utterances"]}
+        return scores[None]
+
+    def _rate(self, batch_idx: int) -> float:
+        """A warm-up and a cosine decay over the share of the run that is done.
+
+        It keeps no step total, so a resume on another world size, which changes the total, cannot break it.
+        """
+        trainer = self.trainer
+        epochs = (self.current_epoch + (batch_idx + 0.5) / trainer.num_training_batches) / (trainer.max_epochs or -1)
+        done = min(max(epochs, (self.global_step + 0.5) / trainer.max_steps if trainer.max_steps > 0 else 0), 1)
+        if trainer.max_steps <= 0 and epochs < 0:  # a run with no end
+            return 1.0
+        if done < self.warmup_fraction:
+            return max(done / self.warmup_fraction, _LEAST_RATE)
+        return max(
+            math.cos(math.pi / 2 * (done - self.warmup_fraction) / (1 - self.warmup_fraction)) ** 2,
+            _LEAST_RATE,
+        )

@@ -1,0 +1,26 @@
+"""`recipe=slot_filling`."""
+
+from typing import Any
+
+from asrdata.recipes.ctc import Ctc
+from torchmetrics import Metric
+
+from asrdata.errors import ConfigError
+from asrdata.metrics import SlotScores
+from asrdata.text.slots import SlotTokenizer
+
+
+class SlotFilling(Ctc):
+    """CTC over slot tokens. The objective is 1 minus the slot type F1."""
+
+    def __init__(self, **common: Any) -> None:
+        super().__init__(**common)
+        if not isinstance(self.tokenizer, SlotTokenizer):
+            raise ConfigError("recipe=slot_filling needs a slot tokenizer, such as tokenizer=character_slot.")
+        self.slots = self.tokenizer.slots
+
+    def new_metric(self, split: str | None) -> Metric:
+        return SlotScores(self.slots, split)
+
+    def objective(self, scores: dict[str, float]) -> float:
+        return 1 - scores["slot_type_f1"]
