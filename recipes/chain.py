@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-from asrdata.recipes.base import Recipe
-from asrdata.recipes.lfmmi import Denominator, Objective, chain_objective
 from torch import Tensor, nn
 from torchmetrics import Metric
 
@@ -13,6 +11,8 @@ from asrdata.errors import ConfigError, check_range
 from asrdata.formats.fst import load_fst
 from asrdata.loading.batch import ChainBatch
 from asrdata.metrics.perplexity import MeanLoss
+from asrdata.recipes.base import Recipe
+from asrdata.recipes.lfmmi import Denominator, Objective, chain_objective
 
 
 class Chain(Recipe):

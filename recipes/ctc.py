@@ -3,8 +3,6 @@
 from abc import abstractmethod
 from typing import Any
 
-from asrdata.recipes.base import Recipe
-from asrdata.recipes.encoder import SAMPLES_PER_FRAME, Encoder
 from torch import Tensor
 from torch.nn.functional import ctc_loss
 from torchmetrics import Metric
@@ -13,6 +11,8 @@ from asrdata.datamodules import SpeechDataModule
 from asrdata.errors import ConfigError, check_range
 from asrdata.loading.batch import SpeechBatch
 from asrdata.metrics import ErrorRate
+from asrdata.recipes.base import Recipe
+from asrdata.recipes.encoder import SAMPLES_PER_FRAME, Encoder
 from asrdata.text import Tokenizer
 
 

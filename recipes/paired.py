@@ -3,7 +3,6 @@
 from typing import Any
 
 import torch
-from asrdata.recipes.base import Recipe
 from torch import Tensor, nn
 from torchmetrics import Metric
 
@@ -11,6 +10,7 @@ from asrdata.datamodules import PairedDataModule
 from asrdata.errors import check_range
 from asrdata.loading.batch import PairedBatch
 from asrdata.metrics.perplexity import MeanLoss
+from asrdata.recipes.base import Recipe
 
 
 class Paired(Recipe):

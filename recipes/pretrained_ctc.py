@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from asrdata.recipes.ctc import CtcRecipe
 from torch import Tensor
 
 from asrdata.errors import ConfigError, DataError, import_extra
+from asrdata.recipes.ctc import CtcRecipe
 from asrdata.text import HuggingFaceTokenizer
 
 _SHORTEST_SAMPLES = 4000  # the model's own time masks need ten frames

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from asrdata.recipes.ctc import Ctc
 from torchmetrics import Metric
 
 from asrdata.errors import ConfigError
 from asrdata.metrics import SlotScores
+from asrdata.recipes.ctc import Ctc
 from asrdata.text.slots import SlotTokenizer
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from asrdata.audio import AUDIO_SUFFIXES
 from asrdata.corpora.corpus import Utterance, find_entry
 from asrdata.errors import DataError
 from asrdata.formats.delimited import column_key, read_delimited
@@ -24,7 +25,11 @@ _NAMES = {
     "speaker": ("speaker", "speaker_id", "spk_id", "client_id"),
     "duration": ("duration", "duration_s", "duration_seconds"),
     "offset": ("offset",),
+    "start": ("start",),
+    "stop": ("stop", "end"),
 }
+_SWALLOWED_ROW = re.compile(rf"({'|'.join(map(re.escape, AUDIO_SUFFIXES))})\b", re.IGNORECASE)
+_SAMPLE_RATES = (8000, 11025, 16000, 22050, 24000, 32000, 44100, 48000)
 _DATA_ROOT = re.compile(r"^(\$data_root|\{data_root\})[/\\]")  # SpeechBrain's placeholder
 
 
@@ -51,7 +56,7 @@ class ManifestFiles:
 
     def read(self, split: str) -> Iterator[Utterance]:
         path = find_entry(self.root, split)
-        chosen = {field: name for field in _NAMES if (name := getattr(self, f"{field}_column"))}
+        chosen = {field: name for field in _NAMES if (name := getattr(self, f"{field}_column", None))}
         names = _NAMES | {field: (column_key(name),) for field, name in chosen.items()}
         kinds = {suffix.lower() for suffix in path.suffixes}
         records: Iterator[tuple[int, Mapping[str, Any]]]
@@ -73,6 +78,8 @@ class ManifestFiles:
                         f"{origin}: {columns.get(field, names[field][0])!r} is missing or is not text. If it "
                         f"has another name, set corpus.{field}_column."
                     )
+            if "\n" in row["text"] and _SWALLOWED_ROW.search(row["text"]):
+                raise DataError(f'{origin}: the text seems to swallow the rows below it. Look for a stray ".')
             yield self._utterance(row, folder, origin)
 
     def _audio_dir(self, path: Path, keys: tuple[str, ...]) -> str:
@@ -89,6 +96,8 @@ class ManifestFiles:
         offset, duration = _seconds(row, "offset", origin), _seconds(row, "duration", origin)
         if duration == 0:
             raise DataError(f"{origin}: the duration is 0. Correct it, or leave it empty.")
+        if offset is None:
+            offset, duration = _segment(row, duration, origin)
         stem = os.path.splitext(written.rpartition("/")[2])[0]  # noqa: PTH122
         name = str(row.get("id", "")).strip()
         return Utterance(
@@ -107,6 +116,21 @@ def _columns(keys: tuple[str, ...], names: Mapping[str, tuple[str, ...]]) -> dic
     present = {column_key(key): key for key in keys}
     found = {field: [present[name] for name in known if name in present] for field, known in names.items()}
     return {field: matches[0] for field, matches in found.items() if matches}
+
+
+def _segment(row: Mapping[str, Any], duration: float | None, origin: str) -> tuple[float | None, float | None]:
+    """Return the offset and duration for `start` and `stop`, which SpeechBrain gives in samples or seconds."""
+    start, stop = _seconds(row, "start", origin), _seconds(row, "stop", origin)
+    if start is None or stop is None:
+        return None, duration
+    if duration is not None:
+        for rate in (1, *_SAMPLE_RATES):
+            if math.isclose((stop - start) / rate, duration, rel_tol=0.01, abs_tol=0.006):
+                return start / rate, (stop - start) / rate
+    raise DataError(
+        f"{origin}: without a duration that agrees, start and stop could be seconds or samples. Give an offset "
+        "and a duration, in seconds."
+    )
 
 
 def _seconds(row: Mapping[str, Any], field: str, origin: str) -> float | None:

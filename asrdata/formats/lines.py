@@ -50,6 +50,8 @@ def read_json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
             raise DataError(f"{path}:{number}: expected one JSON object per line ({cause}).") from None
         if not isinstance(record, dict):
             raise DataError(f"{path}:{number}: expected one JSON object per line, not {line[:40]!r}.")
+        if "\\ud" in line.lower() and not _is_utf8(json.dumps(record, ensure_ascii=False)):
+            raise DataError(f"{path}:{number}: an escape such as \\ud800 is only half of a character.")
         yield number, record
 
 

@@ -1,0 +1,134 @@
+import json
+import shutil
+import signal
+
+import pytest
+import torch
+from pytorch_lightning.callbacks import ModelCheckpoint, OnExceptionCheckpoint
+
+import asrdata
+from asrdata import ResumeError
+from helpers import PROGRAMS, TINY, job, read_jsonl, run, write_jsonl
+from programs.recorder import Recorder, fit, new_trainer
+
+VARIANTS = {
+    "plain": ([], {}, {}),
+    "workers": (["loader.num_workers=2", "loader.persistent_workers=false"], {}, {}),
+    "persistent workers": (["loader.num_workers=2"], {}, {}),
+    "accumulation": ([], {"accumulate_grad_batches": 3}, {}),
+    "schedule": (["loader.num_workers=1"], {}, {"schedule": True}),
+    "max_steps": ([], {"max_steps": 1000}, {}),
+    "limited epochs": ([], {"limit_train_batches": 2}, {}),
+    "validation within epochs": ([], {"val_check_interval": 2}, {}),
+    "validation every other epoch": ([], {"check_val_every_n_epoch": 2}, {}),
+    "reloading": ([], {"reload_dataloaders_every_n_epochs": 1}, {}),
+}
+
+
+@pytest.fixture
+def overrides(small):
+    return [*small, "augment=full", "batching.max_batch_seconds=12"]
+
+
+def after(events, checkpoint):
+    """The events that follow the moment at which the recorder saved a checkpoint."""
+    epoch, moment = checkpoint.stem.split("-")
+    kind = {"end": "end", "validated": "validation"}.get(moment, "batch")
+    matches = [
+        place
+        for place, event in enumerate(events)
+        if (event["epoch"], event["kind"]) == (int(epoch), kind) and (kind != "batch" or event["index"] == int(moment))
+    ]
+    return events[matches[-1] + 1 :]
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_a_resume_from_any_checkpoint_continues_the_run(overrides, tmp_path, variant):
+    more, trainer, module = VARIANTS[variant]
+    whole = fit([*overrides, *more], trainer=trainer, save_in=tmp_path, **module)
+    checkpoints = sorted(tmp_path.glob("[01]-*.ckpt"))
+    assert len(checkpoints) >= 8
+    for checkpoint in checkpoints:
+        assert fit([*overrides, *more], checkpoint, trainer, **module) == after(whole, checkpoint), checkpoint.name
+
+
+@pytest.mark.parametrize("first", ["0-1", "0-3", "0-validated", "0-end"])
+def test_two_resumes_in_a_row(overrides, tmp_path, first):
+    whole = fit(overrides, save_in=tmp_path / "a")
+    fit(overrides, tmp_path / f"a/{first}.ckpt", save_in=tmp_path / "b")
+    for checkpoint in sorted(tmp_path.glob("b/[01]-*.ckpt")):
+        assert fit(overrides, checkpoint) == after(whole, checkpoint), checkpoint.name
+
+
+@pytest.mark.parametrize("stop", range(1, 7))
+def test_a_run_that_max_steps_stopped(overrides, tmp_path, stop):
+    def batches(events):
+        return [event for event in events if event["kind"] == "batch"]
+
+    saver = ModelCheckpoint(tmp_path, "callback", save_on_train_epoch_end=True)
+    trainer = new_trainer(max_steps=stop, callbacks=[saver], enable_checkpointing=True)
+    trainer.fit(Recorder(), asrdata.load(*overrides))
+    trainer.save_checkpoint(tmp_path / "afterwards.ckpt", weights_only=False)
+    for name in ("afterwards.ckpt", saver.best_model_path):
+        assert batches(fit(overrides, tmp_path / name)) == batches(fit(overrides))[stop:]
+
+
+def test_a_batch_that_raised_is_trained_on_again(overrides, tmp_path):
+    with pytest.raises(ZeroDivisionError):
+        fit(
+            overrides,
+            trainer={"callbacks": [OnExceptionCheckpoint(tmp_path)], "enable_checkpointing": True},
+            fail_at=[1, 2],
+        )
+    assert fit(overrides, tmp_path / "on_exception.ckpt") == after(fit(overrides), tmp_path / "1-1.ckpt")
+
+
+def test_a_process_ended_by_sigkill(overrides, tmp_path):
+    options = {"overrides": overrides, "log": str(tmp_path / "log"), "save_in": str(tmp_path), "kill_at": [1, 2]}
+    assert run(PROGRAMS / "recorder.py", json.dumps(options), ok=False).returncode == -signal.SIGKILL
+    assert read_jsonl(tmp_path / "log.0") + fit(overrides, tmp_path / "1-1.ckpt") == fit(overrides)
+    state = torch.load(tmp_path / "1-1.ckpt", weights_only=True)["SpeechDataModule"]
+    assert len(json.dumps(state)) < 1000
+
+
+def test_a_loader_passed_without_its_data_module(overrides, tmp_path):
+    def batches(resume=None, **module):
+        recorder = Recorder(**module)
+        new_trainer(limit_val_batches=0).fit(recorder, asrdata.load(*overrides).train_dataloader(), ckpt_path=resume)
+        return [event["digest"] for event in recorder.events if event["kind"] == "batch"]
+
+    whole = batches(save_in=tmp_path)
+    assert batches(tmp_path / "1-1.ckpt") == whole[len(whole) // 3 + 2 :]
+
+
+def test_a_change_is_named_unless_a_new_epoch_is_asked_for(overrides, tmp_path):
+    whole = fit(overrides, save_in=tmp_path)
+    moved = shutil.copytree(overrides[1].partition("=")[2], tmp_path / "moved")
+    same = [f"corpus.root={moved}", "batching.eval_batch_size=1", "loader.num_workers=1"]
+    assert fit([*overrides, *same], tmp_path / "0-1.ckpt") == after(whole, tmp_path / "0-1.ckpt")
+    write_jsonl(moved / "train.jsonl", read_jsonl(moved / "train.jsonl")[::-1])
+    changes = {
+        f"corpus.root={moved}": "the corpus changed",
+        "tokenizer=word": "the tokenizer changed",
+        "batching.max_batch_seconds=9": r"the batching \(max_batch_seconds: 12 -> 9\)",
+        "seed=1": r"the batching \(seed: 0 -> 1\)",
+        "filter.min_seconds=1": "the batching .the filters",
+    }
+    for change, cause in changes.items():
+        with pytest.raises(ResumeError, match=cause):
+            fit([*overrides, change], tmp_path / "0-1.ckpt")
+        fresh = [event for event in fit([*overrides, change]) if event["epoch"] > 0]
+        assert fit([*overrides, change, "resume.on_change=new_epoch"], tmp_path / "0-1.ckpt") == fresh
+
+
+def test_a_resumed_recipe_ends_with_the_same_weights(overrides, tmp_path):
+    options = [*overrides, *TINY, "trainer.max_epochs=3", "corpus.dev=[]"]
+    job(tmp_path / "whole", *options)
+    stopper = "trainer.callbacks=[{_target_:programs.own_parts.StopAfter,steps:6}]"
+    job(tmp_path / "first", *options, stopper)
+    job(tmp_path / "second", *options, f"ckpt_path={tmp_path}/first/checkpoints/last.ckpt")
+    whole, first, second = (
+        torch.load(tmp_path / name / "checkpoints/last.ckpt") for name in ("whole", "first", "second")
+    )
+    assert first["global_step"] == 6 and first["SpeechDataModule"]["legs"]
+    torch.testing.assert_close(second["state_dict"], whole["state_dict"], rtol=0, atol=0)

@@ -1,0 +1,66 @@
+import csv
+
+import pytest
+
+from helpers import DDP, TINY, cli, result_of
+
+
+def table(folder):
+    with (folder / "sweep.csv").open() as file:
+        return list(csv.DictReader(file))
+
+
+def job_folders(folder):
+    return sorted(path.name for path in folder.iterdir() if path.is_dir() and not path.name.startswith("."))
+
+
+def test_a_ddp_sweep_leaves_one_folder_per_job(small, tmp_path):
+    done = cli(tmp_path, "-m", *small, *TINY, *DDP, "tokenizer=character,subword")
+    assert list(tmp_path.glob("outputs/*/*")) == [done.folder] and job_folders(done.folder) == ["0", "1"]
+    assert done.output.count("over 2 ranks") == 2
+    rows = table(done.folder)
+    assert [row["tokenizer"] for row in rows] == ["character", "subword"] and "corpus" not in rows[0]
+    assert [float(row["dev wer"]) for row in rows] == [result_of(done.folder / n)["objective"] for n in "01"]
+
+
+def test_a_failed_job_is_a_row_and_text_stays_text(small, tmp_path):
+    done = cli(
+        tmp_path,
+        "-m",
+        *small,
+        "task=plan",
+        "batching=budget,bucket",
+        "corpus.train=@SUM<i>,train.jsonl".replace("@SUM<i>", "'=1+<i>'"),
+        ok=False,
+    )
+    rows = table(done.folder)
+    assert [bool(row["error"]) for row in rows] == [True, False] * 2 and "does not exist" in rows[0]["error"]
+    assert all(0 < float(row["step_efficiency"]) <= 1 for row in rows[1::2]) and "step_efficiency" in done.stdout
+    assert not any(cell.startswith(("=", "+", "@")) for row in rows for cell in row.values())
+    page = (done.folder / "sweep.html").read_text()
+    assert page.count("<circle") == 2 and "<i>" not in page and "repeated mates (%)" in page
+
+
+@pytest.mark.parametrize("launcher", ["joblib", "submitit_local"])
+def test_launchers(small, tmp_path, launcher):
+    more = ["hydra.launcher.n_jobs=2"] if launcher == "joblib" else []
+    done = cli(tmp_path, "-m", f"hydra/launcher={launcher}", *more, *small, *TINY, "loader.num_workers=1", "seed=0,1")
+    assert job_folders(done.folder) == ["0", "1"] and all(float(row["objective"]) > 0 for row in table(done.folder))
+
+
+def test_optuna_minimises_the_objective_and_survives_a_failure(small, tmp_path):
+    sweeper = [
+        "hydra/sweeper=optuna",
+        "hydra.sweeper.n_trials=6",
+        "hydra.sweeper.n_jobs=1",
+        "hydra.sweeper.sampler.seed=1",
+    ]
+    done = cli(
+        tmp_path, "-m", *sweeper, *small, "task=plan", "batching=random", "batching.batch_size=choice(0,1,8)", ok=False
+    )
+    assert {row["batching.batch_size"]: bool(row["error"]) for row in table(done.folder)} == {
+        "0": True,
+        "1": False,
+        "8": False,
+    }
+    assert "batching.batch_size: 1" in (done.folder / "optimization_results.yaml").read_text()
