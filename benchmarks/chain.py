@@ -40,7 +40,7 @@ def large_example(compressed: bool) -> bytes:
         codes = ((features.T - low) / span * 255).astype(np.uint8)
         matrix = b"CM " + struct.pack("<ffii", low, span, *features.shape) + knots.tobytes() + codes.tobytes()
     inner = len(graph.final_costs) - 1  # each copy's last state is the next one's first
-    arcs = np.concatenate([graph.arcs + [inner * copy, inner * copy, 0] for copy in range(repeats)])
+    arcs = np.concatenate([graph.arcs + inner * copy * np.array([1, 1, 0]) for copy in range(repeats)])
     entries = [struct.pack("<ifi", label, 1, target) for _, target, label in arcs.tolist()] + [
         struct.pack("<ifi", -1, 0, -1)
     ]

@@ -20,10 +20,8 @@ def use_one_thread() -> None:
     import torch
 
     torch.set_num_threads(1)
-    cpu = [line for line in Path("/proc/cpuinfo").read_text().splitlines() if line.startswith("model name")]
-    print(
-        f"{cpu[0].partition(': ')[2] if cpu else platform.machine()}, {os.cpu_count()} cores, torch {torch.__version__}\n"
-    )
+    cpu = [line.partition(": ")[2] for line in Path("/proc/cpuinfo").read_text().splitlines() if "model name" in line]
+    print(f"{cpu[0] if cpu else platform.machine()}, {os.cpu_count()} cores, torch {torch.__version__}\n")
 
 
 def cpu_seconds(contenders: Mapping[str, Callable[[], object]], rounds: int = 5) -> dict[str, float]:

@@ -63,7 +63,7 @@ class Recipe(LightningModule, ABC):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
-        return torch.optim.AdamW(trained, self.learning_rate, weight_decay=self.weight_decay)
+        return torch.optim.AdamW(trained, self.learning_rate, weight_decay=self.weight_decay, foreach=True)
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         # Dropout too is a function of the position, so that a resumed run ends with the same weights.

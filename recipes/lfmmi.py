@@ -41,7 +41,7 @@ class Denominator(nn.Module):
         for _ in range(_WARM_UP_STEPS):
             initial += mass / _WARM_UP_STEPS
             mass = np.bincount(targets, mass[sources] * probabilities / leaving[sources], states)
-            mass /= mass.sum()
+            mass = mass / mass.sum()
         buffers = {
             "sources": sources,
             "targets": targets,

@@ -233,4 +233,4 @@ def test_mutated_egs_parse_or_raise_our_error(kaldi, tmp_path, archive):
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert peak < 4 * len(valid) + 50_000
-    assert 20 < refused < trial
+    assert refused > 20

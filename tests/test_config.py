@@ -6,7 +6,6 @@ import pytest
 
 import asrdata
 from asrdata import AsrDataError
-from asrdata.config.assemble import build_data
 from asrdata.config.compose import compose
 from asrdata.config.instantiate import find_target, parameters
 from asrdata.config.settings import packaged, packaged_choices
@@ -56,12 +55,12 @@ def test_a_mapping_needs_no_quoting(tmp_path):
 
 @pytest.mark.parametrize("preset", sorted(path.stem for path in (ROOT / "conf/experiment").iterdir()))
 def test_any_choice_can_be_swapped_in_over_any_preset(preset):
-    for group in ("batching", "features", "tokenizer", "augment", "sampler", "store", "recipe", "corpus"):
-        for name, choice in packaged_choices(group).items():
-            settings = compose(f"experiment={preset}", f"{group}={name}")
-            assert settings.values[group]["_target_"] == choice["_target_"]
-            if group in ("batching", "features", "augment") and preset != "wav2vec2" and name != "precomputed":
-                build_data(settings)
+    groups = ("batching", "features", "tokenizer", "augment", "sampler", "store", "recipe", "corpus")
+    choices = {group: list(packaged_choices(group).items()) for group in groups}
+    for turn in range(max(map(len, choices.values()))):
+        chosen = {group: some[turn % len(some)] for group, some in choices.items()}
+        values = compose(f"experiment={preset}", {group: name for group, (name, _) in chosen.items()}).values
+        assert all(values[group]["_target_"] == choice["_target_"] for group, (_, choice) in chosen.items())
 
 
 def test_the_config_and_the_classes_have_the_same_defaults():

@@ -151,10 +151,10 @@ def test_the_accelerator_path_gives_the_model_the_same_batch(small, overrides, a
     class Receiver(Recorder):
         def training_step(self, batch, index):
             received.append(batch.to("cpu"))
+            return super().training_step(received[-1], index)
 
     data = asrdata.load(*small, *overrides, "features.compute_on=accelerator", "loader.pin_memory=true")
-    with pytest.warns(match="returned `None`"):
-        new_trainer(accelerator=accelerator, devices=1, max_epochs=1).fit(Receiver(), data)
+    new_trainer(accelerator=accelerator, devices=1, max_epochs=1).fit(Receiver(), data)
     for batch, expected in zip(received, asrdata.load(*small, *overrides).train_dataloader(), strict=True):
         assert batch.ids == expected.ids and torch.equal(batch.feature_lengths, expected.feature_lengths)
         torch.testing.assert_close(batch.features, expected.features, atol=2e-2, rtol=0)

@@ -33,13 +33,15 @@ def listed(path, *overrides):
         ("m.csv", ',path,text,duration\n0,a0.wav,"Café, ""the"" best","1,5"\n1,.\\a1.wav,two; words,\n'),
         (
             "m.csv",
-            'ID,duration,wav,spk_id,wrd\na0,1.5,$data_root/a0.wav,s,"Café, ""the"" best"\na1,1,{data_root}/a1.wav,s,two; words',
+            'ID,duration,wav,spk_id,wrd\na0,1.5,$data_root/a0.wav,s,"Café, ""the"" best"\n'
+            "a1,1,{data_root}/a1.wav,s,two; words",
         ),
         ("m.tsv", 'client_id\tpath\tsentence\tage\nx\ta0.wav\tCafé, "the" best\t\nx\ta1.wav\ttwo; words\n'),
         ("m.txt", 'path\ttext\na0.wav\t"Café, ""the"" best"\na1.wav\ttwo; words\n'),
         (
             "m.json",
-            '\ufeff{"audio_filepath":"a0.wav","text":"Café, \\"the\\" best"}\r\n\r\n{"Text":"two; words","audio_filepath":"a1.wav"}',
+            '\ufeff{"audio_filepath":"a0.wav","text":"Café, \\"the\\" best"}\r\n\r\n'
+            '{"Text":"two; words","audio_filepath":"a1.wav"}',
         ),
     ],
 )

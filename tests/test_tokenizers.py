@@ -85,7 +85,7 @@ def test_subwords_learned_from_a_sample_cover_every_character(monkeypatch):
 def test_a_foreign_sentencepiece_model_is_refused_by_name(tmp_path):
     prefix = str(tmp_path / "foreign")
     sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(SENTENCES), model_prefix=prefix, vocab_size=24, minloglevel=2, hard_vocab_limit=False
+        sentence_iterator=iter(SENTENCES), model_prefix=prefix, vocab_size=40, minloglevel=2, hard_vocab_limit=False
     )
     with pytest.raises(DataError, match="foreign.model has pad_id=-1, eos_id=2 and unk_id=0"):
         text.SubwordTokenizer(path=f"{prefix}.model")

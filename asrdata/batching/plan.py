@@ -22,8 +22,12 @@ class Request:
     is_filler: bool = False
 
     def only(self, places: Sequence[int]) -> "Request":
-        rows, speeds, copies = ([column[i] for i in places] for column in (self.rows, self.speeds, self.copies))
-        return replace(self, rows=rows, speeds=speeds, copies=copies)
+        return replace(
+            self,
+            rows=[self.rows[place] for place in places],
+            speeds=[self.speeds[place] for place in places],
+            copies=[self.copies[place] for place in places],
+        )
 
 
 @dataclass(frozen=True)

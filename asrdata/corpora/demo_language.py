@@ -48,7 +48,8 @@ class Sentence:
 
 def sentences() -> Iterator[Sentence]:
     """Yield sentences without end, no two alike. Most are one command, and a few are many."""
-    stream, seen = Stream("demo sentences"), set()
+    stream = Stream("demo sentences")
+    seen: set[tuple[tuple[str, str], ...]] = set()
     while True:
         commands = _MOST_COMMANDS if len(seen) % 150 == 149 else _choose(stream, (1,) * 24 + (2, 2, 2, 4))
         templates = [_choose(stream, _TEMPLATES) for _ in range(commands)]

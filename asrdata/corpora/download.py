@@ -51,12 +51,15 @@ def _published_md5(base_url: str, archive: str) -> str:
 
 def _download(url: str, path: Path) -> str:
     digest = hashlib.md5(usedforsecurity=False)
-    with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response, path.open("wb") as file:
-        with progress(None, f"Downloading {path.name}", total=response.length, unit="B", unit_scale=True) as bar:
-            while chunk := response.read(1 << 20):
-                file.write(chunk)
-                digest.update(chunk)
-                bar.update(len(chunk))
+    with (
+        urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response,
+        path.open("wb") as file,
+        progress(None, f"Downloading {path.name}", total=response.length, unit="B", unit_scale=True) as bar,
+    ):
+        while chunk := response.read(1 << 20):
+            file.write(chunk)
+            digest.update(chunk)
+            bar.update(len(chunk))
     return digest.hexdigest()
 
 

@@ -78,7 +78,8 @@ def to_columns(utterances: Sequence[Utterance]) -> dict[str, np.ndarray | Ragged
         [" ".join(u.slots) for u in utterances],
         [u.key for u in utterances],
     )
-    return {name: Ragged.from_strings(rows) for name, rows in zip(STRING_COLUMNS, strings, strict=True)} | {
+    return {
+        **{name: Ragged.from_strings(rows) for name, rows in zip(STRING_COLUMNS, strings, strict=True)},
         "labels": Ragged.from_lists([u.labels for u in utterances], "i4"),
         "id_hashes": np.array([hash_text(u.id) for u in utterances], np.uint64),
         "offsets": np.array([u.offset for u in utterances], np.float64),

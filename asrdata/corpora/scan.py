@@ -63,7 +63,7 @@ def scan(listing: Listing, cache: Cache, *, text_only: bool = False) -> Manifest
     rows = np.flatnonzero(np.isnan(listed.durations) & (listed.frames == 0))
     if text_only or not len(rows):
         return listed
-    clips = [listed.clip(row) for row in rows]
+    clips = [listed.clip(row) for row in rows.tolist()]
     stamps = []
     for clip in clips:
         for file in clip.files():
@@ -97,7 +97,8 @@ def first_duplicate(hashes: np.ndarray) -> int | None:
 
 
 def _list(listing: Listing, cache: Cache, text_only: bool) -> Manifest:
-    corpus, excluded = listing.corpus, []
+    corpus = listing.corpus
+    excluded: list[str] = []
     checked = _checked(listing.utterances(excluded.append), listing.split, text_only)
     parts: Iterable[Columns] = map(to_columns, chunks(checked, _CHUNK_ROWS))
 
@@ -107,7 +108,7 @@ def _list(listing: Listing, cache: Cache, text_only: bool) -> Manifest:
     if hasattr(corpus, "sources"):
         stamps = [file_stamp(path) for path in corpus.sources(listing.split)]
         options = [listing.split, listing.id_prefix, sorted(listing.excluded_ids), text_only, Path.cwd()]
-        key = [settings_of(corpus), code_digest(corpus), stamps, options]
+        key: object = [settings_of(corpus), code_digest(corpus), stamps, options]
     else:
         parts = list(parts)
         key = [[fingerprint(*_arrays(columns.values())) for columns in parts], meta()]
@@ -155,7 +156,14 @@ def _write(folder: Path, parts: Iterable[Columns], meta: Callable[[], dict[str, 
         writer.finish(**meta())
         written = Manifest(Table(folder))
         microseconds = np.round(np.nan_to_num(written.durations) * 1e6).astype(np.int64)
-        content = [written.ids, written.texts, written.slots, written.labels, written.frames, microseconds]
+        content: list[np.ndarray | Ragged] = [
+            written.ids,
+            written.texts,
+            written.slots,
+            written.labels,
+            written.frames,
+            microseconds,
+        ]
         writer.finish(**meta() | {"fingerprint": fingerprint(*_arrays(content))})
 
 

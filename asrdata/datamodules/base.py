@@ -266,7 +266,7 @@ class DataModule(LightningDataModule, ABC, Generic[P]):
             progress.set_loaded_counters(self.trainer, self._start, state_dict.get("validation_pending", False))
             if any(ranks != self._ranks()[1] for ranks, _ in self._start.legs):
                 # This epoch has a length of its own, and Lightning reads a loader's length only once.
-                self.trainer.reload_dataloaders_every_n_epochs = 1
+                self.trainer.reload_dataloaders_every_n_epochs = 1  # type: ignore[attr-defined]
 
     def _is_fitting(self) -> bool:
         return bool(self.trainer and self.trainer.state.fn == TrainerFn.FITTING and not self.trainer.state.stopped)

@@ -70,7 +70,8 @@ class ChainDataModule(DataModule[ChainPart]):
     def facts(self, roles: Sequence[str]) -> dict[str, str]:
         shapes = [shape for role in roles for part in self.rows(role).parts for shape in part.shapes]
         described = {
-            f"{s.sequences} x {s.frames} frames, subsampling {s.subsampling}, context {s.left_context}+{s.right_context}"
+            f"{s.sequences} x {s.frames} frames, subsampling {s.subsampling}, "
+            f"context {s.left_context}+{s.right_context}"
             for s in shapes
         }
         return {"shapes": "; ".join(sorted(described)[:8]) + ("; ..." if len(described) > 8 else "")}

@@ -18,7 +18,8 @@ def global_statistics(rows: Rows[SpeechPart], kept: np.ndarray, pipeline: Featur
     def moments(row: int) -> tuple[np.ndarray, np.ndarray, int]:
         part, local = rows.locate(row)
         features = pipeline.add_deltas(as_float32(part.features(local, pipeline.extractor)))
-        return *kernels.column_moments(features), len(features)
+        sums, squares = kernels.column_moments(features)
+        return sums, squares, len(features)
 
     def compute() -> dict[str, list[float]]:
         measured = map_threads(moments, kept.tolist(), "Measuring the features")

@@ -84,7 +84,8 @@ class FeaturePipeline:
         else:
             as_float32(features, out)
         if self.normalize == "utterance":
-            statistics = Statistics.from_moments(*kernels.column_moments(out), len(out))
+            sums, squares = kernels.column_moments(out)
+            statistics = Statistics.from_moments(sums, squares, len(out))
         if statistics is not None:
             kernels.standardize(out, statistics.mean, statistics.scale)
 

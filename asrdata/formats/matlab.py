@@ -15,6 +15,7 @@ MAX_ARRAY_BYTES = 1 << 34
 def image_array_shape(path: Path) -> tuple[int, int, int]:
     """Return (count, height, width) without reading the pixels."""
     h5py, scipy_io = import_extra("h5py", "paired"), import_extra("scipy.io", "paired")
+    arrays: list[tuple[tuple[int, ...], str]]
     with _reading(path):
         if h5py.is_hdf5(path):
             with h5py.File(path, "r", locking=False) as file:

@@ -112,7 +112,8 @@ class _Reader:
         return self._position - size
 
     def _check_size(self, size: int) -> None:
-        if not 0 <= size <= (left := len(self._data) - self._position):
+        left = len(self._data) - self._position
+        if not 0 <= size <= left:
             raise self._refuse(f"is truncated, or declares a size larger than its data ({size} bytes of {left})")
 
     def _refuse(self, cause: str) -> DataError:

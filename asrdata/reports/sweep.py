@@ -44,7 +44,7 @@ def report_sweep(folder: Path) -> int:
     cut = [[cell[:_TERMINAL_REASON_CHARACTERS] for cell in row] for row in shown]
     print(tabulate(cut, header, disable_numparse=True))
     with (folder / "sweep.csv").open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows([map(_as_text, row) for row in (header, *rows)])
+        csv.writer(file).writerows([map(_as_text, header), *(map(_as_text, row) for row in rows)])
     write_page(folder / "sweep.html", "sweep.html", header=header, rows=shown, **_chart(jobs))
     print(f"The table is in {folder / 'sweep.csv'}, and its chart in sweep.html beside it.")
     return sum("error" in job for job in jobs)

@@ -65,7 +65,8 @@ def _training(data: DataModule, world_size: int) -> dict[str, str]:
         "batching": f"{type(data.batching).__name__}, {type(data.sampler).__name__.lower()} over {world_size} "
         f"rank{'s' * (world_size > 1)}: {figures.steps:,} steps per epoch",
         "batch size": f"{rows.mean():.1f} per rank on average ({rows.min()} to {rows.max()}), "
-        f"{rows.sum() / figures.steps:.1f} in all; the largest is {figures.largest_batch_cost:,.1f} {length_unit(data)} padded",
+        f"{rows.sum() / figures.steps:.1f} in all; "
+        f"the largest is {figures.largest_batch_cost:,.1f} {length_unit(data)} padded",
         "padding": f"{figures.padding:.1%}; step efficiency {figures.step_efficiency:.1%}",
         "each epoch": f"{figures.dropped:,} {data.item_name} dropped by the batching, {figures.fillers:,} fillers",
     }

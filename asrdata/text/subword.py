@@ -34,7 +34,7 @@ class SubwordTokenizer(Tokenizer):
         super().__init__(case=case, strip_punctuation=strip_punctuation)
         check_choice("tokenizer.model_type", model_type, ("bpe", "unigram"))
         check_range("tokenizer.vocab_size", vocab_size, 5)
-        self._settings = {"vocab_size": vocab_size, "model_type": model_type}
+        self._settings: dict[str, Any] = {"vocab_size": vocab_size, "model_type": model_type}
         self._model = b""
         if path is not None:
             self._read(Path(path).expanduser())
@@ -49,7 +49,7 @@ class SubwordTokenizer(Tokenizer):
 
     def learn(self, texts: Iterable[str]) -> None:
         sample, characters = _sample(filter(None, map(self.normalize, texts)))
-        if (fewest := len(characters | {" "}) + 3) > int(self._settings["vocab_size"]):  # type: ignore[call-overload]
+        if (fewest := len(characters | {" "}) + 3) > self._settings["vocab_size"]:
             raise ConfigError(
                 f"tokenizer.vocab_size={self._settings['vocab_size']} cannot hold the training text's "
                 f"characters and the special ids. Set it to at least {fewest}."

@@ -7,7 +7,8 @@ features:
   num_bins: 40
 augment:
   freq_mask_bins: 7
-  time_mask_frames: 20
+  time_masks: 3
+  time_mask_frames: 15
   speeds: [0.85, 0.92, 1.0, 1.08, 1.15]
   speed_method: stretch
 batching:
@@ -16,7 +17,8 @@ batching:
 recipe:
   width: 192
   layers: 6
-  dropout: 0.1
+  dropout: 0.15
+  weight_decay: 0.1
 trainer:
-  max_epochs: 70
-  check_val_every_n_epoch: 2
+  max_epochs: 120
+  check_val_every_n_epoch: 10

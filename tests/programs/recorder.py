@@ -1,5 +1,6 @@
 """A user's own module and Trainer, which record every batch. As a program it takes its options as JSON."""
 
+import functools
 import json
 import os
 import signal
@@ -10,6 +11,8 @@ import pytorch_lightning as pl
 import torch
 
 import asrdata
+from asrdata.config.assemble import build_data
+from asrdata.config.compose import compose
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 from helpers import digest
@@ -39,7 +42,7 @@ class Recorder(pl.LightningModule):
             raise ZeroDivisionError
         real = [name for name, is_filler in zip(batch.ids, batch.is_filler, strict=True) if not is_filler]
         self.note(kind="batch", index=index, ids=real, digest=digest(batch), total=self.trainer.num_training_batches)
-        return self.layer(torch.ones(1)).square().sum()
+        return self.layer(torch.ones(1, device=self.device)).square().sum()
 
     def on_train_batch_end(self, outputs, batch, index):
         self.save(index)
@@ -81,9 +84,12 @@ def new_trainer(**options):
     return pl.Trainer(**{"accelerator": "cpu", "max_epochs": 3} | quiet | options)
 
 
+composed = functools.cache(compose)  # composing takes longer than these runs do
+
+
 def fit(overrides, resume=None, trainer=None, **module):
     recorder = Recorder(**module)
-    new_trainer(**trainer or {}).fit(recorder, asrdata.load(*overrides), ckpt_path=resume, weights_only=True)
+    new_trainer(**trainer or {}).fit(recorder, build_data(composed(*overrides)), ckpt_path=resume, weights_only=True)
     return recorder.events
 
 
