@@ -1,4 +1,5 @@
 import logging
+import multiprocessing
 import shutil
 from pathlib import Path
 
@@ -165,6 +166,17 @@ def test_no_dev_split_and_a_peek_before_training(small):
     with pytest.warns(match="Total length"):
         new_trainer(max_epochs=1).fit(recorder := Recorder(), data)
     assert sum(len(event.get("ids", [])) for event in recorder.events) == 23
+
+
+def test_persistent_workers_last_for_the_run_and_no_longer(small):
+    before, seen = set(multiprocessing.active_children()), set()
+
+    class Watcher(Recorder):
+        def on_train_batch_end(self, *_):
+            seen.update(set(multiprocessing.active_children()) - before)
+
+    new_trainer().fit(Watcher(), asrdata.load(*small, "loader.num_workers=1"))
+    assert len(seen) == 2 and not any(worker.is_alive() for worker in seen)
 
 
 def test_waiting_is_logged_with_a_remedy(small, caplog):

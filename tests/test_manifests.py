@@ -64,6 +64,7 @@ def test_ordinary_variants_give_the_same_utterances(folder, name, content):
         ("m.csv", b"path,text,duration\na0.wav,one,0:01\n", "m.csv:2: the duration '0:01'"),
         ("m.csv", b"path,text\n,one\n", "m.csv:2: 'path' is missing"),
         ("m.csv", b"path,text\n", "is empty"),
+        ("m.csv", b"path,text,duration\na0.wav,one,2\nTotal,,2\n", "m.csv:3: 'Total' is no audio file"),
         ("m.csv", b"path,text\na0.wav,one\na0.wav,two\n", "a0 is a duplicate.*m.csv:2.*m.csv:3"),
         ("m.jsonl", b'{"audio_filepath": "a0.wav", "text": "x"}\n{"audio', "m.jsonl:2: expected one JSON object"),
         ("m.jsonl", b'{"audio_filepath": "a0.wav"}', "m.jsonl:1: 'text' is missing"),
@@ -72,12 +73,23 @@ def test_ordinary_variants_give_the_same_utterances(folder, name, content):
         ("m.jsonl", b"[" * 100_000, "m.jsonl:1: .*nested too deeply"),
         ("m.jsonl", b"x" * 1_000_001, "m.jsonl:1: the line is over"),
     ],
-    ids=range(17),
+    ids=range(18),
 )
 def test_bad_files_name_the_cause(folder, name, content, cause):
     (folder / name).write_bytes(content)
     with pytest.raises(DataError, match=cause):
         listed(folder / name)
+
+
+def test_training_stops_early_for_missing_audio_or_no_text(folder):
+    for row, cause in {
+        "gone.wav,x,1": "gone.wav does not exist",
+        "a0.wav,,3": "Every transcript of m is empty",
+    }.items():
+        (folder / "m.csv").write_text(f"path,text,duration\n{row}\n")
+        with pytest.raises(DataError, match=cause):
+            job(folder / "out", "corpus=manifest", f"corpus.train=[{folder}/m.csv]")
+        assert job(folder / "out", "corpus=manifest", f"corpus.train=[{folder}/m.csv]", "task=plan")["steps"] == 1
 
 
 def test_common_voice_and_chosen_columns(folder):

@@ -94,7 +94,7 @@ def test_real_sentences_train_and_score(spoken, tmp_path, tokenizer):
         (b"Ivy-snips-train-0 BOS A B EOS\tO O PlayMusic", "there are 2 words but 1 labels"),
         (b"Ivy-snips-train-0 BOS A EOS\tO artsit PlayMusic", "the slot 'artsit'.*Did you mean 'artist'"),
         (b"Ivvy-snips-train-0 BOS A EOS\tO O PlayMusic", "the speaker 'Ivvy' is unknown"),
-        (b"Ivy-snips-train-0 BOS A EOS\tO O PlayMusic", "Ivy-snips-train-0 has a transcript but no audio"),
+        (b"Ivy-snips-train-999 BOS A EOS\tO O PlayMusic", "Ivy-snips-train-999 has a transcript but no audio"),
         (b"Ivy-snips-train-0 BOS \xc9 EOS\tO O PlayMusic", "the line is not UTF-8"),
     ],
 )

@@ -68,7 +68,7 @@ def test_text_is_tokenised_once_in_order_and_again_when_it_changes(tmp_path, mon
     "name, content, cause",
     [
         ("a.txt", b"OK\n\xff\n", "a.txt:2: .*UTF-8"),
-        ("a.gz", gzip.compress(b"A\n" * 999)[:-9], "Cannot read .*a.gz"),
+        ("a.gz", gzip.compress(b"A\n" * 999, mtime=0)[:-9], "Cannot read .*a.gz"),
         ("a.txt", b"\n", "empty"),
     ],
 )

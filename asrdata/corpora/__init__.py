@@ -12,6 +12,7 @@ from asrdata.corpora.listing import ManifestFiles
 from asrdata.corpora.mix import Mix
 from asrdata.corpora.paired_mat import PairedMat
 from asrdata.corpora.snips import Snips
+from asrdata.corpora.splits import Splits
 
 __all__ = [
     "An4",
@@ -27,5 +28,6 @@ __all__ = [
     "PairedMat",
     "Snips",
     "SnipsDemo",
+    "Splits",
     "Utterance",
 ]

@@ -78,6 +78,8 @@ class ManifestFiles:
                         f"{origin}: {columns.get(field, names[field][0])!r} is missing or is not text. If it "
                         f"has another name, set corpus.{field}_column."
                     )
+            if not row["text"].strip() and "." not in row["audio"]:
+                raise DataError(f"{origin}: {row['audio'][:40]!r} is no audio file and has no text. Is it a total row?")
             if "\n" in row["text"] and _SWALLOWED_ROW.search(row["text"]):
                 raise DataError(f'{origin}: the text seems to swallow the rows below it. Look for a stray ".')
             yield self._utterance(row, folder, origin)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -124,9 +125,10 @@ def _list(listing: Listing, cache: Cache, text_only: bool) -> Manifest:
     return Manifest(Table(cache.folder("manifests", key, build)))
 
 
-def _checked(utterances: Iterable[Utterance], split: str, text_only: bool) -> Iterator[Utterance]:
+def _checked(utterances: Iterator[Utterance], split: str, text_only: bool) -> Iterator[Utterance]:
     faults, good, has_audio = [], 0, False
-    for utterance in progress(utterances, f"Listing {Path(split).name}", unit=" utterances", delay=1):
+    first = list(islice(utterances, 1))  # a download or the demo has its own bar, which ends before this one
+    for utterance in progress(chain(first, utterances), f"Listing {Path(split).name}", unit=" utterances", delay=1):
         has_audio |= utterance.audio is not None
         if text_only:
             utterance.audio = utterance.duration = utterance.offset = None

@@ -73,6 +73,7 @@ class DataModule(LightningDataModule, ABC, Generic[P]):
         self._parts: dict[str, P] = {}
         self._start = Position()
         self._train_loader: TrainLoader | None = None
+        self._eval_loaders: dict[str, EvalLoader] = {}
 
     @abstractmethod
     def _open(self, entry: str) -> P: ...
@@ -184,8 +185,8 @@ class DataModule(LightningDataModule, ABC, Generic[P]):
             if self.splits.entries(role):
                 self.source(self.rows(role), training=role == "train")
 
-    def check_files(self, roles: Sequence[str]) -> None:
-        """Raise now for a missing file that the loader would meet only later."""
+    def check_early(self, roles: Sequence[str]) -> None:
+        """Raise now for what would spoil a long run later, such as a missing file. A plan does not mind."""
 
     @property
     def skipped(self) -> dict[str, str]:
@@ -218,6 +219,11 @@ class DataModule(LightningDataModule, ABC, Generic[P]):
             identify()
         if self.trainer and stage == "fit" and self.trainer.global_step == 0:
             self._start = Position()  # a checkpoint, if there is one, is restored after this
+
+    def teardown(self, stage: str | None = None) -> None:
+        for loader in (self._train_loader, *self._eval_loaders.values()):
+            if loader is not None:
+                loader.close()
 
     def train_dataloader(self) -> TrainLoader:
         self._train_loader = TrainLoader(
@@ -278,8 +284,10 @@ class DataModule(LightningDataModule, ABC, Generic[P]):
         return self.batching if sizes.groups is None else Grouped(self.batching)
 
     def _eval_loader(self, role: str) -> EvalLoader:
-        source = self.source(self.rows(role), training=False)
-        return EvalLoader(source, self.loader, self._ranks, partial(self.evaluation_plan, role))
+        if role not in self._eval_loaders:
+            source = self.source(self.rows(role), training=False)
+            self._eval_loaders[role] = EvalLoader(source, self.loader, self._ranks, partial(self.evaluation_plan, role))
+        return self._eval_loaders[role]
 
     def _report_wait(self, epoch: int, share: float) -> None:
         was_high = any(earlier > _HIGH_WAIT for earlier in self.wait_shares.values())

@@ -99,7 +99,10 @@ class SpeechDataModule(TokenizingDataModule[SpeechPart]):
             stretches=self._stretches,
         )
 
-    def check_files(self, roles: Sequence[str]) -> None:
+    def check_early(self, roles: Sequence[str]) -> None:
+        for part in self.rows("train").parts if "train" in roles else ():
+            if not self._tokenized(part).ctc_frames.any():
+                raise DataError(f"Every transcript of {part.name} is empty. Is corpus.text_column right?")
         roles = [role for role in roles if role != "train" or self.loader.on_error == "stop"]
         for part in (part for role in roles for part in self.rows(role).parts if part.store is None):
             if missing := [file for file in part.manifest.files() if not Path(file).exists()]:
@@ -181,7 +184,7 @@ class SpeechDataModule(TokenizingDataModule[SpeechPart]):
         if part.tokenized is None:
             labels, tokenizer = part.manifest.labels, self.tokenizer
             texts: Iterable[str | np.ndarray] = self._transcripts(part.manifest)
-            if isinstance(tokenizer, DictionaryTokenizer) and len(labels.values):
+            if is_stored := isinstance(tokenizer, DictionaryTokenizer) and len(labels.values) > 0:
                 if labels.values.max() >= tokenizer.vocab_size:
                     row = int(labels.offsets.searchsorted(labels.values.argmax(), "right")) - 1
                     raise DataError(
@@ -189,7 +192,9 @@ class SpeechDataModule(TokenizingDataModule[SpeechPart]):
                         f"{tokenizer.vocab_size} symbols. Set tokenizer.path to the database's dictionary."
                     )
                 texts = (labels[row] for row in range(len(labels)))
-            part.tokenized = tokenize(part.name, enumerate(texts, 1), part.fingerprint, tokenizer, self.cache)
+            part.tokenized = tokenize(
+                part.name, enumerate(texts, 1), [part.fingerprint, is_stored], tokenizer, self.cache
+            )
         return part.tokenized
 
     def _ctc_frames(self, rows: Rows[SpeechPart]) -> np.ndarray:

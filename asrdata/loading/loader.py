@@ -6,6 +6,8 @@ cannot lose any.
 """
 
 import logging
+import os
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -19,6 +21,7 @@ from asrdata.loading.settings import LoaderSettings
 from asrdata.loading.source import Source
 
 log = logging.getLogger(__name__)
+_inherited: list[DataLoader] = []
 
 Ranks = Callable[[], tuple[int, int]]  # this rank and the world size, asked for only once they are known
 
@@ -38,29 +41,39 @@ class Loader:
     def __init__(self, source: Source, settings: LoaderSettings, ranks: Ranks) -> None:
         self.source, self.settings, self._ranks = source, settings, ranks
         self.skipped: dict[str, str] = {}
-        self._idle: DataLoader | None = None
+        self._idle: list[DataLoader] = []
 
     @property
     def splits(self) -> list[str]:
         return [part.name for part in self.source.rows.parts]
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_idle": None}
+        return self.__dict__ | {"_idle": []}
+
+    def close(self) -> None:
+        """Stop the persistent workers. Another pass would start new ones."""
+        self._idle.clear()
 
     def _batches(self, plan: Plan) -> Iterator[Any]:
-        # A pass has the workers to itself, so that a second iterator cannot disturb the first.
-        loader, self._idle = self._new_data_loader() if self._idle is None else self._idle, None
+        # A pass has its workers to itself, so that a second iterator cannot disturb the first.
+        loader = self._idle.pop() if self._idle else self._new_data_loader()
         requests = loader.sampler
         assert isinstance(requests, _Requests)
         requests.plan, requests.rank = plan, self._ranks()[0]
+        last = []
         try:
-            for fetched in loader:
+            for step, fetched in enumerate(loader, 1):
                 if fetched.error:
                     raise fetched.error
                 self._count(fetched.skipped or {})
-                yield fetched.batch
+                if step < plan.steps:
+                    yield fetched.batch
+                else:
+                    last.append(fetched.batch)
         finally:
-            self._idle = loader
+            self._idle.append(loader)
+            del loader
+        yield from last  # after the workers are handed back, because Lightning never asks beyond it
 
     def _count(self, skipped: dict[str, str]) -> None:
         for name in skipped.keys() - self.skipped.keys():
@@ -73,6 +86,8 @@ class Loader:
             log.warning("Skipped %s (%d so far): %s", name, len(self.skipped), skipped[name])
 
     def _new_data_loader(self) -> DataLoader:
+        # Collected in one reference cycle with this loader, workers would take 5 s each to be stopped.
+        weakref.finalize(self, _stop_workers, self._idle, os.getpid())
         settings = self.settings
         may_skip = self.source.training and settings.on_error == "skip"
         with_workers: dict[str, Any] = {
@@ -89,6 +104,13 @@ class Loader:
             generator=torch.Generator(),  # or each pass would take a number from the model's generator
             **(with_workers if settings.num_workers else {}),
         )
+
+
+def _stop_workers(idle: list[DataLoader], parent: int) -> None:
+    if os.getpid() == parent:
+        idle.clear()
+    else:  # a forked process must not stop its parent's workers
+        _inherited.extend(idle)
 
 
 class EvalLoader(Loader):

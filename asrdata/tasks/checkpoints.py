@@ -1,7 +1,6 @@
 """The command line's checkpoints, which also hold all that is needed to score them anywhere."""
 
 import math
-import pickle
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -90,7 +89,7 @@ class SavedRun:
             raise DataError(f"ckpt_path: {path} is not a file. A run keeps its own in checkpoints/.")
         try:
             contents = torch.load(path, map_location="cpu", weights_only=True)
-        except (OSError, RuntimeError, EOFError, LookupError, ValueError, pickle.UnpicklingError):
+        except Exception:  # torch lets through whatever its unpickler raises on other bytes
             raise DataError(f"ckpt_path: {path} is damaged, or holds more than tensors and plain values.") from None
         if not isinstance(contents, dict) or _KEY not in contents:
             raise DataError(f"ckpt_path: {path} was not saved by asrdata's command line.")

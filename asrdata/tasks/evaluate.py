@@ -42,7 +42,7 @@ class Evaluate:
         if not any(map(data.splits.entries, _ROLES)):
             raise ConfigError("There is nothing to score. Name splits in corpus.dev or corpus.test.")
         data.prepare(_ROLES)
-        data.check_files(_ROLES)
+        data.check_early(_ROLES)
         recipe, trainer = build_recipe(settings, data), build_trainer(job)
         if saved:
             saved.check_fits(recipe)
@@ -66,7 +66,7 @@ def _adopt(saved: SavedRun, settings: Settings) -> dict[str, Any]:
             if name in _NEVER_SAVED or (name in given and (name in _FREE_TO_CHANGE or not is_the_models)):
                 continue
             if values[group].get(key) != value:
-                settings.ignored.add(group if key == "_target_" else name)
+                settings.ignored |= given & {group if key == "_target_" else name}
             values[group][key] = value
     if (tokenizer := saved.run["tokenizer"]) is None:
         return {}

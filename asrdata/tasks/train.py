@@ -34,7 +34,7 @@ class Train:
         set_ctc_filter(settings, data)
         data.train_rows()
         data.prepare(ROLES)
-        data.check_files(ROLES)
+        data.check_early(ROLES)
         if resumed and data.on_change == "error":
             data.states.restore(resumed.contents.get(type(data).__qualname__, {}))
 

@@ -49,6 +49,8 @@ class SubwordTokenizer(Tokenizer):
 
     def learn(self, texts: Iterable[str]) -> None:
         sample, characters = _sample(filter(None, map(self.normalize, texts)))
+        if not sample:
+            return
         if (fewest := len(characters | {" "}) + 3) > self._settings["vocab_size"]:
             raise ConfigError(
                 f"tokenizer.vocab_size={self._settings['vocab_size']} cannot hold the training text's "
