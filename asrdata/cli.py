@@ -18,7 +18,7 @@ from asrdata.config.compose import override_keys
 from asrdata.config.settings import resolve
 from asrdata.errors import AsrDataError
 from asrdata.reports.sweep import report_sweep
-from asrdata.tasks.job import Job, global_rank, record_failure, run_job
+from asrdata.tasks.job import Job, calm_garbage_collector, global_rank, record_failure, run_job
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +51,7 @@ def _app(config: DictConfig) -> float | None:
 
 
 def main() -> None:
+    calm_garbage_collector()
     if global_rank() == 0:
         _app()
         return

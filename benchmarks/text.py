@@ -32,7 +32,7 @@ def unigram_perplexity() -> float:
 def main() -> None:
     use_one_thread()
     rows = []
-    for count in (10**6, 10**7):
+    for tokenizer, count in (("character", 10**6), ("character", 10**7), ("subword", 10**6)):
         with tempfile.TemporaryDirectory() as folder:
             write_lines(Path(folder, "lines.txt"), count)
             splits = [f"corpus.train=[{folder}/lines.txt]", "corpus.dev=[]", "corpus.test=[]"]
@@ -40,18 +40,19 @@ def main() -> None:
                 "-m",
                 "asrdata",
                 "task=prepare",
-                "experiment=lm",
+                "data=text",
+                f"tokenizer={tokenizer}",
                 *splits,
                 f"cache_dir={folder}",
                 f"hydra.run.dir={folder}/out",
             ]
             for start in ("first", "second"):
                 output, seconds, peak = run_watched(*command)
-                rows.append([count, start, seconds, peak, "yes" if "Tokenising" in output else "no"])
+                rows.append([tokenizer, count, start, seconds, peak, "yes" if "Tokenising" in output else "no"])
     show(
-        "task=prepare with subwords, planning included",
+        "task=prepare, planning included",
         rows,
-        ["lines", "start", "seconds", "peak private MB", "tokenised"],
+        ["tokenizer", "lines", "start", "seconds", "peak private MB", "tokenised"],
     )
     print(f"A unigram model's dev-clean perplexity over the same subwords: {unigram_perplexity():.1f}")
 

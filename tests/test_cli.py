@@ -63,6 +63,11 @@ def test_eval_needs_only_the_checkpoint(small, trained, tmp_path, capsys):
     assert saved.encode("PLAY JAZZ") == asrdata.load(*small, "tokenizer=subword").tokenizer.encode("PLAY JAZZ")
 
 
+def test_eval_needs_a_checkpoint(tmp_path):
+    with pytest.raises(AsrDataError, match="needs ckpt_path"):
+        job(tmp_path, "task=eval")
+
+
 def test_a_checkpoint_cannot_choose_code(trained, tmp_path):
     contents = torch.load(trained / "checkpoints/best.ckpt")
     contents["asrdata"]["config"]["recipe"]["_target_"] = "builtins.print"
@@ -94,7 +99,6 @@ def test_a_resume_that_does_not_fit(small, trained, tmp_path, change, cause):
         (["corpus=librispeech", "corpus.root=nowhere"], "nowhere does not exist"),
         (["batching.size=3"], "batching.size"),
         (["+trainer.max_epoch=3"], "Did you mean 'max_epochs'"),
-        (["task=eval"], "needs ckpt_path"),
     ],
 )
 def test_a_mistake_is_a_few_lines(tmp_path, overrides, cause):

@@ -10,14 +10,18 @@ import pytest
 import torch
 
 from helpers import DDP, PROGRAMS, TINY, cli, job, read_jsonl, result_of, run, write_jsonl, write_pairs
+from programs.recorder import fit
 
 EVERY_ID = sorted(f"train{number}" for number in range(23))
 
 
 def fit_on(ranks, log, overrides, strategy="ddp", **options):
     """Run a user's script with a default Trainer, and return each rank's events."""
-    trainer = {"devices": ranks, "strategy": strategy if ranks > 1 else "auto"}
-    run(PROGRAMS / "recorder.py", json.dumps({"overrides": overrides, "log": str(log), "trainer": trainer, **options}))
+    options |= {"overrides": overrides, "log": str(log)}
+    if ranks == 1:
+        fit(**options)
+    else:
+        run(PROGRAMS / "recorder.py", json.dumps(options | {"trainer": {"devices": ranks, "strategy": strategy}}))
     return [read_jsonl(log.with_name(f"{log.name}.{rank}")) for rank in range(ranks)]
 
 
@@ -134,11 +138,10 @@ def test_other_data_trains_and_resumes_on_two_ranks_with_two_workers(request, tm
     else:
         data = [*write_pairs(tmp_path / "mats", [9, 8, 7]), "batching.batch_size=2", "recipe.learning_rate=0.02"]
     options = [*data, *TINY, *DDP, "loader.num_workers=2", "trainer.max_epochs=4"]
-    whole = cli(tmp_path / "whole", *options).folder
+    whole = cli(tmp_path / "whole", *options, "trainer.callbacks=[{_target_:own_parts.SaveAfter,steps:6}]").folder
     with (whole / "metrics.csv").open() as file:
         losses = [float(row["train/loss"]) for row in csv.DictReader(file) if row["train/loss"]]
     assert len(losses) == 4 and losses[-1] < losses[0]
-    first = cli(tmp_path / "first", *options, "trainer.callbacks=[{_target_:own_parts.StopAfter,steps:6}]").folder
-    second = cli(tmp_path / "second", *options, f"ckpt_path={first}/checkpoints/last.ckpt").folder
+    second = cli(tmp_path / "second", *options, f"ckpt_path={whole}/midway.ckpt").folder
     weights = [torch.load(folder / "checkpoints/last.ckpt")["state_dict"] for folder in (whole, second)]
     torch.testing.assert_close(*weights, rtol=0, atol=0)

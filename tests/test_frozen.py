@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from test_plans import pinned_plans
 
 import asrdata
 from asrdata.stores.store import list_stores
 from helpers import by_id, ids_of, job
-from test_plans import pinned_plans
 
 V1 = Path(__file__).parent / "frozen/v1"
 EXPECTED = json.loads((V1 / "expected.json").read_text())

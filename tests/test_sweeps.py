@@ -34,8 +34,8 @@ def test_a_failed_job_is_a_row_and_text_stays_text(small, tmp_path):
         ok=False,
     )
     rows = table(done.folder)
-    assert [bool(row["error"]) for row in rows] == [True, True, False] * 2 and "does not exist" in rows[0]["error"]
-    assert all(0 < float(row["step_efficiency"]) <= 1 for row in rows[2::3]) and "step_efficiency" in done.stdout
+    assert [bool(row["error"]) for row in rows] == [True] * 4 + [False] * 2 and "does not exist" in rows[0]["error"]
+    assert all(0 < float(row["step_efficiency"]) <= 1 for row in rows[4:]) and "step_efficiency" in done.stdout
     assert not any(cell.startswith(("=", "+", "@")) for row in rows for cell in row.values())
     page = (done.folder / "sweep.html").read_text()
     assert page.count("<circle") == 2 and "<i>" not in page and "repeated mates (%)" in page

@@ -21,6 +21,9 @@ class Clip:
         """The files that the audio comes from: for a command, those among its words."""
         if not self.is_command:
             return [self.path]
-        words = shlex.split(self.path)
+        try:
+            words = shlex.split(self.path)
+        except ValueError:  # the shell will say what is wrong with its quotes
+            return []
         folder = Path(words[1] if words[0] == "cd" else ".")
         return [str(folder / word) for word in words if len(word) < 256 and (folder / word).is_file()]

@@ -1,6 +1,5 @@
 """What all data modules share: opening splits, planning, loading, and the checkpoint state."""
 
-import logging
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
@@ -22,6 +21,7 @@ from asrdata.corpora.splits import ROLES, Splits
 from asrdata.datamodules import progress
 from asrdata.datamodules.ranks import agree, is_distributed, rank_and_world_size
 from asrdata.datamodules.selection import Filter, Selection, select
+from asrdata.datamodules.waiting import WaitReport
 from asrdata.errors import AsrDataError, ConfigError, ResumeError, check_choice
 from asrdata.fingerprints import fingerprint, settings_of
 from asrdata.loading.loader import EvalLoader
@@ -30,13 +30,9 @@ from asrdata.loading.settings import LoaderSettings
 from asrdata.loading.source import P, Rows, Source
 from asrdata.loading.state import StateFormat
 from asrdata.loading.training import TrainLoader
-from asrdata.parallel import available_cores
 from asrdata.stores.build import Blueprint
 
-log = logging.getLogger(__name__)
-
 _STAGE_ROLES = {"fit": ("train", "dev"), "validate": ("dev",), "test": ("test",), "predict": ("test",)}
-_HIGH_WAIT = 0.25
 
 
 class DataModule(LightningDataModule, ABC, Generic[P]):
@@ -69,7 +65,7 @@ class DataModule(LightningDataModule, ABC, Generic[P]):
         self.cache = Cache(cache_dir)
         if not isinstance(self.batching, Rule) or not isinstance(self.sampler, Sampler):
             raise ConfigError("A batching rule needs train_batches and eval_batches, and a sampler needs deal.")
-        self.wait_shares: dict[int, float] = {}
+        self._waits = WaitReport()
         self._parts: dict[str, P] = {}
         self._start = Position()
         self._train_loader: TrainLoader | None = None
@@ -233,7 +229,7 @@ class DataModule(LightningDataModule, ABC, Generic[P]):
             planner=self.planner,
             start=self._start,
             states=self.states,
-            on_epoch_end=self._report_wait,
+            on_batch=self._report_wait,
         )
         if self._is_fitting():
             assert self.trainer is not None
@@ -289,16 +285,6 @@ class DataModule(LightningDataModule, ABC, Generic[P]):
             self._eval_loaders[role] = EvalLoader(source, self.loader, self._ranks, partial(self.evaluation_plan, role))
         return self._eval_loaders[role]
 
-    def _report_wait(self, epoch: int, share: float) -> None:
-        was_high = any(earlier > _HIGH_WAIT for earlier in self.wait_shares.values())
-        self.wait_shares[epoch] = share
-        if not self._is_fitting() or self.trainer is None or not self.trainer.is_global_zero:
-            return
-        log.info("Epoch %d waited for data %.1f%% of the time.", epoch, 100 * share)
-        for logger in self.trainer.loggers:
-            logger.log_metrics({"data_wait": share}, self.trainer.global_step)
-        if share > _HIGH_WAIT and not was_high:
-            workers = min(max(2 * self.loader.num_workers, 2), available_cores() // self.trainer.num_devices)
-            more = f"loader.num_workers={workers}" if workers > self.loader.num_workers else ""
-            remedy = " or ".join(filter(None, [more, self._quicker_loading()])) or "loader.prefetch_batches=8"
-            log.warning("Training waited for data %.0f%% of the time. Try %s.", 100 * share, remedy)
+    def _report_wait(self, epoch: int, step: int, share: float) -> None:
+        if self.trainer and self._is_fitting() and step == self.trainer.num_training_batches:
+            self._waits.log(self.trainer, epoch, share, self.loader.num_workers, self._quicker_loading())

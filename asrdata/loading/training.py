@@ -27,10 +27,10 @@ class TrainLoader(Loader):
         planner: Planner,
         start: Position,
         states: StateFormat,
-        on_epoch_end: Callable[[int, float], None],
+        on_batch: Callable[[int, int, float], None],  # epoch, steps taken, share of the time spent waiting
     ) -> None:
         super().__init__(source, settings, ranks)
-        self._planner, self._states, self._on_epoch_end = planner, states, on_epoch_end
+        self._planner, self._states, self._on_batch = planner, states, on_batch
         self.restores_itself = True  # false under a Trainer whose data module restores the position
         self.seek(start)
 
@@ -68,8 +68,7 @@ class TrainLoader(Loader):
             now = time.perf_counter()
             waited += now - asked
             self._step = step
-            if step == start.step + plan.steps:  # here, because Lightning never asks beyond the last batch
-                self._on_epoch_end(start.epoch, waited / (now - began))
+            self._on_batch(start.epoch, step, waited / (now - began))
             yield batch
             asked = time.perf_counter()
 

@@ -1,5 +1,7 @@
 """Running one job, and the records that it leaves in its folder."""
 
+import atexit
+import gc
 import json
 import os
 import platform
@@ -65,6 +67,12 @@ def global_rank() -> int:
         return int(os.environ["RANK"])
     # A sweep's jobs are one task each, so SLURM's number is above 0 only among the ranks of one run.
     return int(os.environ.get("SLURM_PROCID", 0))
+
+
+def calm_garbage_collector() -> None:
+    """For a process of our own. Python's defaults walk all of torch many times on import, and again on exit."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
 
 
 def run_job(job: Job) -> float | None:

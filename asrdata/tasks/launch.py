@@ -9,7 +9,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from pathlib import Path
 from typing import Any
@@ -17,10 +16,9 @@ from typing import Any
 from lightning_fabric.plugins.environments.lightning import find_free_network_port
 from pytorch_lightning import Trainer
 
-from asrdata.config.settings import Settings
 from asrdata.errors import AsrDataError
 from asrdata.parallel import available_cores
-from asrdata.tasks.job import Job, read_result, record_failure, run_job
+from asrdata.tasks.job import Job, read_result
 
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 5  # for the rank with the real cause to report it, once another has failed
@@ -47,7 +45,7 @@ def run_ranks(job: Job, trainer: Trainer) -> dict[str, Any]:
         Path(scratch, "job.json").write_text(json.dumps(order), encoding="utf-8")
         ranks = [
             subprocess.Popen(
-                [sys.executable, "-m", __name__, scratch],
+                [sys.executable, "-m", "asrdata.tasks.rank", scratch],
                 env=shared | {"LOCAL_RANK": str(rank), "RANK": str(node * devices + rank)},
                 stdin=subprocess.PIPE,
             )
@@ -74,27 +72,3 @@ def _wait(ranks: list[subprocess.Popen]) -> list[int | None]:
             deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
         time.sleep(_POLL_SECONDS)
     return statuses
-
-
-def _end_with_parent() -> None:
-    os.read(sys.stdin.fileno(), 1)  # returns when the parent's end closes, however the parent ended
-    os._exit(1)
-
-
-def _run_rank(scratch: Path) -> None:
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-    order = json.loads((scratch / "job.json").read_text(encoding="utf-8"))
-    try:
-        run_job(Job(Settings(order["values"], order["given"]), Path(order["folder"]), is_rank=True))
-    except AsrDataError as error:
-        (folder := scratch / os.environ["LOCAL_RANK"]).mkdir()
-        record_failure(folder, error)
-        sys.exit(1)
-    except RuntimeError:
-        if not list(scratch.glob("*/result.json")):  # else this is only the echo of another rank's error
-            raise
-        sys.exit(1)
-
-
-if __name__ == "__main__":
-    _run_rank(Path(sys.argv[1]))

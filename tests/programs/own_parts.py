@@ -64,3 +64,9 @@ class StopAfter(Callback):
 
     def on_train_batch_end(self, trainer, *_):
         trainer.should_stop = trainer.global_step >= self.steps
+
+
+class SaveAfter(StopAfter):
+    def on_train_batch_end(self, trainer, *_):
+        if trainer.global_step == self.steps:
+            trainer.save_checkpoint(Path(trainer.default_root_dir) / "midway.ckpt", weights_only=False)

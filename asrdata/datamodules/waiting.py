@@ -1,0 +1,32 @@
+"""Reporting how long training waited for data."""
+
+import logging
+from dataclasses import dataclass
+
+from pytorch_lightning import Trainer
+
+from asrdata.parallel import available_cores
+
+log = logging.getLogger(__name__)
+
+_HIGH_SHARE = 0.25
+
+
+@dataclass
+class WaitReport:
+    """Logs every epoch's share, and advises once."""
+
+    has_advised: bool = False
+
+    def log(self, trainer: Trainer, epoch: int, share: float, workers: int, other_remedy: str) -> None:
+        if not trainer.is_global_zero:
+            return
+        log.info("Epoch %d waited for data %.1f%% of the time.", epoch, 100 * share)
+        for logger in trainer.loggers:
+            logger.log_metrics({"data_wait": share}, trainer.global_step)
+        if share > _HIGH_SHARE and not self.has_advised:
+            self.has_advised = True
+            more = min(max(2 * workers, 2), available_cores() // trainer.num_devices)
+            remedies = filter(None, [f"loader.num_workers={more}" if more > workers else "", other_remedy])
+            remedy = " or ".join(remedies) or "loader.prefetch_batches=8"
+            log.warning("Training waited for data %.0f%% of the time. Try %s.", 100 * share, remedy)
