@@ -2,14 +2,18 @@
 
 import struct
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import torch
 
 import asrdata
 from asrdata.formats.chain import read_archive, read_example_at
-from measure import DATA, cpu_seconds, drain, show_speeds, use_one_thread
+from asrdata.formats.fst import Fst
+from asrdata.recipes.lfmmi import Denominator
+from measure import DATA, cpu_seconds, drain, private_megabytes, show, show_speeds, use_one_thread
 
 SEQUENCES, EXAMPLES = 128, 16
 
@@ -87,8 +91,21 @@ def compare(folder: str, compressed: bool) -> None:
     )
 
 
+def time_denominator(arcs: int) -> None:
+    """One forward and backward pass of 64 sequences of 50 frames over a random graph."""
+    rng, states, pdfs = np.random.default_rng(0), arcs // 10, 2000
+    table = np.stack([np.arange(arcs) % states, rng.integers(states, size=arcs), rng.integers(1, pdfs + 1, arcs)], 1)
+    denominator = Denominator(Fst(0, table, np.ones(arcs), np.zeros(states)))
+    before, start = private_megabytes(psutil.Process()), time.process_time()
+    total = denominator(torch.randn(50, 64, pdfs, requires_grad=True), 0.1).sum()
+    held = private_megabytes(psutil.Process()) - before
+    total.backward()
+    show("LF-MMI denominator", [[arcs, time.process_time() - start, held]], ["arcs", "seconds", "MB held"])
+
+
 if __name__ == "__main__":
     use_one_thread()
     with tempfile.TemporaryDirectory() as scratch:
         compare(scratch, compressed=False)
         compare(scratch, compressed=True)
+    time_denominator(20_000)

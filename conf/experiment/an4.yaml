@@ -2,6 +2,7 @@
 # Real speech in about ten minutes on two cores. Needs corpus.root.
 defaults:
   - override /corpus: an4
+  - override /tokenizer: word # AN4 has about 100 words, and half the errors of characters were misspellings
   - override /augment: full
 features:
   num_bins: 40
@@ -17,8 +18,10 @@ batching:
 recipe:
   width: 192
   layers: 6
+  subsampling: 4
+  kernel_frames: 7
   dropout: 0.15
   weight_decay: 0.1
 trainer:
-  max_epochs: 120
-  check_val_every_n_epoch: 10
+  max_epochs: 85
+  check_val_every_n_epoch: 5
