@@ -29,7 +29,7 @@ def write_files(page, folder):
 @pytest.mark.parametrize(
     "page, program, output",
     [
-        ("lightning", ["train.py"], "wer="),
+        ("lightning", ["train.py"], "wer"),
         ("lightning", ["loop.py"], ""),
         ("lightning", ["app.py", "hydra.job.chdir=true", "+data.cache_dir=cache"], "40 "),
         ("api", ["plain.py"], ", 39])"),

@@ -13,6 +13,7 @@ import soundfile
 import soxr
 
 from asrdata.audio.clip import Clip
+from asrdata.audio.flac import decode_plain_flac
 from asrdata.audio.integrity import check_header, declares_length, truncated
 from asrdata.errors import AudioError, DataError
 
@@ -35,6 +36,9 @@ def probe(clip: Clip) -> tuple[int, int]:
 
 def decode(clip: Clip) -> tuple[np.ndarray, int]:
     """Return the clip's mono samples at the file's own rate, and that rate."""
+    is_whole_flac = clip.path.endswith(".flac") and not (clip.is_command or clip.channel or clip.offset is not None)
+    if is_whole_flac and (decoded := decode_plain_flac(clip.path)):
+        return decoded
     with _open(clip) as file:
         rate, start, count = file.samplerate, 0, file.frames
         if clip.offset is not None:

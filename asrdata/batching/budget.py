@@ -1,5 +1,7 @@
 """Batches of length neighbours that fit a budget once padded."""
 
+from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -95,9 +97,10 @@ class Budget:
 def _cut(rooms: np.ndarray, scale: float) -> list[tuple[int, int]]:
     """Cut ascending rooms greedily, which gives the fewest batches. Return (rows, batches) runs."""
     runs, place = [], 0
+    floats: Sequence[float] = rooms.data  # type: ignore[assignment]
     while place < len(rooms):
-        rows = max(1, int(min(rooms[place] * scale, len(rooms))))
-        roomier = int(rooms.searchsorted((rows + 1) / scale))
+        rows = max(1, int(min(floats[place] * scale, len(rooms))))
+        roomier = bisect_left(floats, (rows + 1) / scale, place)
         count = max(1, -((place - roomier) // rows))
         runs.append((rows, count))
         place += rows * count

@@ -78,6 +78,7 @@ class Spectrogram:
                 self.remove_dc_offset,
                 frames,
                 energies[rows],
+                np.empty(self._size, np.float32),
             )
             spectrum = torch.fft.rfft(torch.from_numpy(frames)).numpy().view(np.float32)
             kernels.filter_power(spectrum, self._banks, self._spans, self._magnitude, _FLOOR, powers[rows])

@@ -1,17 +1,20 @@
 """The element-wise passes of feature extraction, fused and compiled with Numba.
 
 Done as separate NumPy or torch operations, each pass would stream the utterance through memory again.
-Loops run over zero-based slices, because that is the form that LLVM vectorises.
+Loops run over zero-based slices, because that is the form that LLVM vectorises. Their lengths are not
+constants, or it would unroll them into scalar code instead.
 """
 
 import numpy as np
 from numba import njit
 
 _kernel = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
-_TILE_FRAMES = 32
+# For kernels that are given their working space: they need not count references to their slices.
+_leaf = njit(cache=True, nogil=True, fastmath=True, error_model="numpy", _nrt=False)
+_TILE_FRAMES = 64
 
 
-@_kernel
+@_leaf
 def window_frames(
     wave: np.ndarray,
     shift: int,
@@ -20,11 +23,11 @@ def window_frames(
     remove_dc: bool,
     frames: np.ndarray,
     energies: np.ndarray,
+    centred: np.ndarray,
 ) -> None:
     """Fill `frames` with windowed frames, and `energies`, unless empty, with their raw energies."""
     size = len(window)
     factor = np.float32(preemphasis)
-    centred = np.empty(size, np.float32)
     later, later_window = centred[1:], window[1:]
     for frame in range(len(frames)):
         samples = wave[frame * shift : frame * shift + size]
@@ -57,30 +60,46 @@ def filter_power(
     `spans` holds each filter's range of non-zero bins: about two products per FFT bin instead of one
     per filter. Tiles of frames are transposed, so that the short sums run across frames in SIMD lanes.
     """
+    row_power = np.zeros((_TILE_FRAMES, banks.shape[1]), np.float32)
+    power = np.zeros((banks.shape[1], _TILE_FRAMES), np.float32)
+    _filter_tiles(spectrum, banks, spans, magnitude, floor, out, row_power, power, np.empty(_TILE_FRAMES, np.float32))
+
+
+@_leaf
+def _filter_tiles(
+    spectrum: np.ndarray,
+    banks: np.ndarray,
+    spans: np.ndarray,
+    magnitude: bool,
+    floor: float,
+    out: np.ndarray,
+    row_power: np.ndarray,
+    power: np.ndarray,
+    total: np.ndarray,
+) -> None:
     bins = banks.shape[1]
-    row_power = np.empty((_TILE_FRAMES, bins), np.float32)
-    power = np.zeros((bins, _TILE_FRAMES), np.float32)
-    total = np.empty(_TILE_FRAMES, np.float32)
     for first in range(0, len(out), _TILE_FRAMES):
         count = min(_TILE_FRAMES, len(out) - first)
         for frame in range(count):
             pairs, row = spectrum[first + frame], row_power[frame]
             for k in range(bins):
-                row[k] = pairs[2 * k] * pairs[2 * k] + pairs[2 * k + 1] * pairs[2 * k + 1]
+                real, imaginary = pairs[np.uint64(2 * k)], pairs[np.uint64(2 * k + 1)]
+                row[k] = real * real + imaginary * imaginary
             if magnitude:
                 for k in range(bins):
                     row[k] = np.sqrt(row[k])
         for k in range(bins):
-            for frame in range(count):
+            for frame in range(len(total)):
                 power[k, frame] = row_power[frame, k]
         tile = out[first : first + count]
         for bank in range(len(banks)):
-            total[:] = 0
+            for frame in range(len(total)):
+                total[frame] = 0
             weights = banks[bank, spans[bank, 0] : spans[bank, 1]]
             covered = power[spans[bank, 0] : spans[bank, 1]]
             for k in range(len(weights)):
                 weight = weights[k]
-                for frame in range(_TILE_FRAMES):
+                for frame in range(len(total)):
                     total[frame] += weight * covered[k, frame]
             for frame in range(count):
                 tile[frame, bank] = max(total[frame], np.float32(floor))

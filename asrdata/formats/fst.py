@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numba import njit
 
 from asrdata.formats.kaldi_io import Cursor, Damaged, numbers, open_archive, reading
 
 _MAGIC = 2125659606
-_COMPACT_ENTRY = np.dtype([("label", "<i4"), ("cost", "<f4"), ("target", "<i4")])
 _VECTOR_ARC = np.dtype([("label", "<i4"), ("output", "<i4"), ("cost", "<f4"), ("target", "<i4")])
 
 
@@ -53,16 +53,26 @@ def read_fst(cursor: Cursor) -> Fst:
 
 def _read_compact(cursor: Cursor, start: int, states: int) -> Fst:
     offsets = cursor.array("<u4", states + 1).astype(np.int64)
-    counts = np.diff(offsets)
-    if offsets[0] or counts.min() < 0:
+    if offsets[0] or np.diff(offsets).min() < 0:
         raise Damaged("a graph's offsets are out of order")
-    entries = cursor.array(_COMPACT_ENTRY, int(offsets[-1]))
-    sources = np.repeat(np.arange(states, dtype=np.int32), counts)
-    is_arc = entries["label"] != -1
-    final_costs = np.full(states, np.inf, np.float32)
-    final_costs[sources[~is_arc]] = entries["cost"][~is_arc]
-    arcs = np.stack([sources[is_arc], entries["target"][is_arc], entries["label"][is_arc]], axis=1)
-    return Fst(start, arcs, entries["cost"][is_arc], final_costs)
+    entries = cursor.array("<i4", 3 * int(offsets[-1])).reshape(-1, 3).copy()  # the copy is aligned
+    return Fst(start, *_split_entries(offsets, entries, entries.view(np.float32)))
+
+
+@njit(cache=True, nogil=True)
+def _split_entries(offsets: np.ndarray, entries: np.ndarray, floats: np.ndarray) -> tuple[np.ndarray, ...]:
+    """An entry is (label, cost, target). With the label -1 it is no arc, and gives the state's final cost."""
+    arcs, costs = np.empty((len(entries), 3), np.int32), np.empty(len(entries), np.float32)
+    final_costs, count = np.full(len(offsets) - 1, np.inf, np.float32), 0
+    for state in range(len(final_costs)):
+        for entry in range(offsets[state], offsets[state + 1]):
+            if entries[entry, 0] == -1:
+                final_costs[state] = floats[entry, 1]
+            else:
+                arcs[count, 0], arcs[count, 1], arcs[count, 2] = state, entries[entry, 2], entries[entry, 0]
+                costs[count] = floats[entry, 1]
+                count += 1
+    return arcs[:count], costs[:count], final_costs
 
 
 def _read_vector(cursor: Cursor, start: int, states: int) -> Fst:

@@ -36,8 +36,10 @@ class ChainPart(Part):
             read_example_at(path, offset, self.id(row)),
             self.shapes[self.table.array("shapes")[row]],
         )
-        if Shape.of(example, shape.output, place := f"{path}: {self.id(row)!r} at offset {offset}") != shape:
-            raise DataError(f"{place} changed during the run. Start again.")
+        rows = shape.sequences * (shape.left_context + shape.frames * shape.subsampling + shape.right_context)
+        main = example.inputs.get("input")
+        if shape.output not in example.outputs or main is None or main.matrix.shape != (rows, shape.feature_dim):
+            raise DataError(f"{path}: {self.id(row)!r} at offset {offset} changed during the run. Start again.")
         return example, shape
 
 
@@ -87,26 +89,29 @@ def _values(example: Example, name: str, sequences: int) -> np.ndarray:
 
 @njit(cache=True, nogil=True)
 def _splice(frames: np.ndarray, firsts: np.ndarray, width: int, ivectors: np.ndarray, out: np.ndarray) -> None:
-    """Write each output row once: `width` input rows from `firsts[sequence] + row` on, then the ivector."""
+    """Write each output row once: `width` input rows from `firsts[sequence] + row` on, then the ivector.
+
+    The indexes are unsigned and flat, which spares a check for negative ones and a slice per row.
+    """
     _, rows, size = frames.shape
+    source, target, span = frames.reshape(-1), out.reshape(-1), np.uint64(width * size)
     for sequence in range(len(out)):
-        flat, ivector = frames[sequence].reshape(-1), ivectors[sequence]
         for row in range(out.shape[1]):
-            first, target = firsts[sequence] + row, out[sequence, row]
+            first, start = firsts[sequence] + row, np.uint64((sequence * out.shape[1] + row) * out.shape[2])
             if 0 <= first <= rows - width:
-                window = flat[first * size : (first + width) * size]
-                for i in range(len(window)):
-                    target[i] = window[i]
+                origin = np.uint64((sequence * rows + first) * size)
+                for i in range(span):
+                    target[start + np.uint64(i)] = source[origin + np.uint64(i)]
             else:
                 for i in range(width * size):
-                    target[i] = flat[min(max(first + i // size, 0), rows - 1) * size + i % size]
-            tail = target[width * size :]
-            for i in range(len(ivector)):
-                tail[i] = ivector[i]
+                    out[sequence, row, i] = frames[sequence, min(max(first + i // size, 0), rows - 1), i % size]
+            for i in range(ivectors.shape[1]):
+                target[start + span + np.uint64(i)] = ivectors[sequence, i]
 
 
 def _joined(arrays: list[np.ndarray], axis: int = 0) -> torch.Tensor:
-    return torch.from_numpy(np.concatenate(arrays, axis))
+    is_ready = len(arrays) == 1 and arrays[0].flags.writeable and arrays[0].flags.c_contiguous
+    return torch.from_numpy(arrays[0] if is_ready else np.concatenate(arrays, axis))
 
 
 def _supervision(outputs: list[Output], shape: Shape) -> Supervision:
@@ -123,7 +128,7 @@ def _supervision(outputs: list[Output], shape: Shape) -> Supervision:
         frames_per_sequence=shape.frames,
         label_dim=shape.label_dim,
         end_to_end=shape.end_to_end,
-        weight=torch.tensor([output.weight for output in outputs]).repeat_interleave(shape.sequences),
+        weight=_joined([np.full(shape.sequences, output.weight, np.float32) for output in outputs]),
         frame_weights=_joined(frame_weights, axis=1),
         arcs=_joined([graph.arcs for graph in graphs]),
         arc_costs=_joined([graph.arc_costs for graph in graphs]),
