@@ -140,25 +140,27 @@ def _read_indexes(cursor: Cursor) -> np.ndarray:
 @njit(cache=True, nogil=True)
 def _walk_indexes(data: np.ndarray, count: int, out: np.ndarray) -> int:
     """Decode `count` entries into `out`, unless it is empty. Return the bytes they take, or -1."""
-    index = np.zeros(3, np.int32)
-    place = 0
+    n = t = x = place = 0
     for row in range(count):
         if place >= len(data):
             return -1
-        step = data[place]
-        place += 1
-        if step == _ESCAPE and place + 15 <= len(data):
-            for axis in range(3):
-                if data[place] != 4:
-                    return -1
-                index[axis] = 0
-                for byte in range(4):
-                    index[axis] |= (np.int32(data[place + 1 + byte]) & 0xFF) << (8 * byte)
-                place += 5
-        elif -_MAX_STEP <= step <= _MAX_STEP:
-            index[1] += step
+        step = data[np.uint64(place)]
+        if -_MAX_STEP <= step <= _MAX_STEP:
+            t, place = t + step, place + 1
+        elif (
+            step == _ESCAPE and place + 16 <= len(data) and data[place + 1] == data[place + 6] == data[place + 11] == 4
+        ):
+            if len(out):
+                n, t, x = _int32_at(data, place + 2), _int32_at(data, place + 7), _int32_at(data, place + 12)
+            place += 16
         else:
             return -1
         if len(out):
-            out[row, 0], out[row, 1], out[row, 2] = index[0], index[1], index[2]
+            out[row, 0], out[row, 1], out[row, 2] = n, t, x
     return place
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _int32_at(data: np.ndarray, place: int) -> int:
+    low = (data[place] & 0xFF) | (data[place + 1] & 0xFF) << 8 | (data[place + 2] & 0xFF) << 16
+    return low | data[place + 3] << 24
