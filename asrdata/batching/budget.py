@@ -97,7 +97,7 @@ class Budget:
 def _cut(rooms: np.ndarray, scale: float) -> list[tuple[int, int]]:
     """Cut ascending rooms greedily, which gives the fewest batches. Return (rows, batches) runs."""
     runs, place = [], 0
-    floats: Sequence[float] = rooms.data  # type: ignore[assignment]
+    floats: Sequence[float] = rooms.data
     while place < len(rooms):
         rows = max(1, int(min(floats[place] * scale, len(rooms))))
         roomier = bisect_left(floats, (rows + 1) / scale, place)
