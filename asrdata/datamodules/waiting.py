@@ -10,6 +10,7 @@ from asrdata.parallel import available_cores
 log = logging.getLogger(__name__)
 
 _HIGH_SHARE = 0.25
+_FEWEST_STEPS = 4  # the share is taken as the last batch arrives, so a shorter epoch looks like all waiting
 
 
 @dataclass
@@ -24,7 +25,7 @@ class WaitReport:
         log.info("Epoch %d waited for data %.1f%% of the time.", epoch, 100 * share)
         for logger in trainer.loggers:
             logger.log_metrics({"data_wait": share}, trainer.global_step)
-        if share > _HIGH_SHARE and not self.has_advised:
+        if share > _HIGH_SHARE and trainer.num_training_batches >= _FEWEST_STEPS and not self.has_advised:
             self.has_advised = True
             more = min(max(2 * workers, 2), available_cores() // trainer.num_devices)
             remedies = filter(None, [f"loader.num_workers={more}" if more > workers else "", other_remedy])
