@@ -6,4 +6,4 @@ defaults:
 batching:
   max_batch_tokens: 1000
 trainer:
-  max_epochs: 3
+  max_epochs: 2
