@@ -10,7 +10,7 @@ from typing import Any
 from filelock import FileLock
 
 from asrdata.errors import DataError
-from asrdata.fingerprints import file_digest, file_stamp, fingerprint
+from asrdata.fingerprints import file_digest, fingerprint, stamps_digest
 from asrdata.parallel import map_threads
 
 # Raise this when a release computes any entry differently. The cache holds nothing that cannot be rebuilt.
@@ -60,10 +60,11 @@ class Cache:
 
     def contents_digest(self, paths: Sequence[str | Path]) -> str:
         """Hash the files' bytes, reading them only if one has been touched since the last call."""
-        stamps = fingerprint([file_stamp(path) for path in paths])
-        return self.value(
-            "digests", stamps, lambda: fingerprint(list(map_threads(file_digest, paths, "Fingerprinting")))
-        )
+
+        def digest() -> str:
+            return fingerprint(list(map_threads(file_digest, paths, "Fingerprinting")))
+
+        return self.value("digests", stamps_digest(paths), digest)
 
 
 def write_json(path: Path, value: object) -> None:

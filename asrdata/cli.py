@@ -17,8 +17,8 @@ from omegaconf import DictConfig
 from asrdata.config.compose import override_keys
 from asrdata.config.settings import resolve
 from asrdata.errors import AsrDataError
+from asrdata.jobs.job import Job, calm_garbage_collector, global_rank, record_failure, run_job
 from asrdata.reports.sweep import report_sweep
-from asrdata.tasks.job import Job, calm_garbage_collector, global_rank, record_failure, run_job
 
 log = logging.getLogger(__name__)
 

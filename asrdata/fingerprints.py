@@ -6,11 +6,14 @@ Stores and checkpoints keep these hashes, so the way they are computed is part o
 import dataclasses
 import inspect
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xxhash
+
+from asrdata.errors import DataError
 
 
 def fingerprint(*parts: object) -> str:
@@ -41,6 +44,14 @@ def file_stamp(path: str | Path) -> tuple[str, int, int, int]:
     """What changes when a file is rewritten, even by a tool that restores its modification time."""
     status = Path(path).stat()
     return str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def stamps_digest(paths: Iterable[str | Path]) -> str:
+    """Hash the stamps of files that must all exist."""
+    try:
+        return fingerprint([file_stamp(path) for path in paths])
+    except OSError as error:
+        raise DataError(f"Cannot read {error.filename}: {error.strerror}.") from None
 
 
 def settings_of(part: object) -> dict[str, Any]:

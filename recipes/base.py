@@ -21,23 +21,14 @@ class Recipe(LightningModule, ABC):
     """After an evaluation, `scores` has each split's figures and `transcripts` this rank's hypotheses."""
 
     def __init__(
-        self,
-        *,
-        learning_rate: float = 3e-3,
-        weight_decay: float = 0.01,
-        warmup_fraction: float = 0.15,
-        seed: int = 0,
+        self, *, learning_rate: float = 3e-3, weight_decay: float = 0.01, warmup_fraction: float = 0.15, seed: int = 0
     ) -> None:
         super().__init__()
         check_positive("recipe.learning_rate", learning_rate)
         check_range("recipe.weight_decay", weight_decay, 0)
         check_range("recipe.warmup_fraction", warmup_fraction, 0, 0.99)
-        self.learning_rate, self.weight_decay, self.warmup_fraction = (
-            learning_rate,
-            weight_decay,
-            warmup_fraction,
-        )
-        self.seed = seed
+        self.learning_rate, self.weight_decay = learning_rate, weight_decay
+        self.warmup_fraction, self.seed = warmup_fraction, seed
         self.scores: dict[str, dict[str, float]] = {}
         self.transcripts: list[dict[str, str]] = []
         self.dev_objective: float | None = None
@@ -128,7 +119,4 @@ class Recipe(LightningModule, ABC):
             return 1.0
         if done < self.warmup_fraction:
             return max(done / self.warmup_fraction, _LEAST_RATE)
-        return max(
-            math.cos(math.pi / 2 * (done - self.warmup_fraction) / (1 - self.warmup_fraction)) ** 2,
-            _LEAST_RATE,
-        )
+        return max(math.cos(math.pi / 2 * (done - self.warmup_fraction) / (1 - self.warmup_fraction)) ** 2, _LEAST_RATE)

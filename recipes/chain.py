@@ -10,7 +10,7 @@ from asrdata.datamodules import ChainDataModule
 from asrdata.errors import ConfigError, check_range
 from asrdata.formats.fst import load_fst
 from asrdata.loading.batch import ChainBatch
-from asrdata.metrics.perplexity import MeanLoss
+from asrdata.metrics.losses import MeanLoss
 from asrdata.recipes.base import Recipe
 from asrdata.recipes.lfmmi import Denominator, Objective, chain_objective
 

@@ -35,13 +35,7 @@ class CtcRecipe(Recipe):
         logits, lengths = self(batch.features, batch.feature_lengths)
         log_probabilities = logits.float().log_softmax(-1).transpose(0, 1)
         total = ctc_loss(
-            log_probabilities,
-            batch.tokens,
-            lengths,
-            batch.label_lengths,
-            self.blank_id,
-            "sum",
-            zero_infinity=True,
+            log_probabilities, batch.tokens, lengths, batch.label_lengths, self.blank_id, "sum", zero_infinity=True
         )
         return total / batch.label_lengths.sum().clamp_min(1)
 

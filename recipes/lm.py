@@ -35,9 +35,8 @@ class LanguageModel(Recipe):
         states, _ = self.lstm(self.embedding(nn.functional.pad(tokens, (1, 0), value=self.start_id)))
         logits = self.output(states[:, :-1]).float()
         losses = nn.functional.cross_entropy(logits.flatten(0, 1), tokens.flatten(), reduction="none")
-        return (losses.view_as(tokens) * (torch.arange(tokens.shape[1], device=tokens.device) < lengths[:, None])).sum(
-            1
-        )
+        is_real = torch.arange(tokens.shape[1], device=tokens.device) < lengths[:, None]
+        return (losses.view_as(tokens) * is_real).sum(1)
 
     def loss(self, batch: TextBatch) -> Tensor:
         return self(batch.tokens, batch.token_lengths).sum() / batch.token_lengths.sum().clamp_min(1)

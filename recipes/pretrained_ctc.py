@@ -23,12 +23,7 @@ class PretrainedCtc(CtcRecipe):
     is_pretrained = True
 
     def __init__(
-        self,
-        *,
-        feature_unit: str,
-        feature_dim: int,
-        pretrained: str = "facebook/wav2vec2-base-960h",
-        **common: Any,
+        self, *, feature_unit: str, feature_dim: int, pretrained: str = "facebook/wav2vec2-base-960h", **common: Any
     ) -> None:
         super().__init__(**common)
         if (feature_unit, feature_dim) != ("samples", 1):

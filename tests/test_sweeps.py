@@ -25,13 +25,7 @@ def test_a_ddp_sweep_leaves_one_folder_per_job(small, tmp_path):
 
 def test_a_failed_job_is_a_row_and_text_stays_text(small, tmp_path):
     done = cli(
-        tmp_path,
-        "-m",
-        *small,
-        "task=plan",
-        "batching=budget,bucket",
-        "corpus.train=@SUM,'<i>',train.jsonl",
-        ok=False,
+        tmp_path, "-m", *small, "task=plan", "batching=budget,bucket", "corpus.train=@SUM,'<i>',train.jsonl", ok=False
     )
     rows = table(done.folder)
     assert [bool(row["error"]) for row in rows] == [True] * 4 + [False] * 2 and "does not exist" in rows[0]["error"]

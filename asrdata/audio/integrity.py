@@ -17,8 +17,7 @@ _SPHERE_COUNT = re.compile(rb"sample_count -i (\d+)")
 
 def truncated(path: str) -> DataError:
     return AudioError(
-        f"{path} is truncated or damaged: it has less audio than it declares. Copy it again.",
-        "truncated_audio",
+        f"{path} is truncated or damaged: it has less audio than it declares. Copy it again.", "truncated_audio"
     )
 
 

@@ -90,11 +90,7 @@ def _tokenizer(data: SpeechDataModule, entries: list[_Entry]) -> Tokenizer | Non
 
 
 def _text_problems(entry: _Entry, tokenizer: Tokenizer | None, data: SpeechDataModule) -> Iterator[Problem]:
-    text, heard, extractor = (
-        " ".join((entry.utterance.text or "").split()),
-        entry.heard,
-        data.features.extractor,
-    )
+    text, heard, extractor = (" ".join((entry.utterance.text or "").split()), entry.heard, data.features.extractor)
     if not text:
         yield entry.problem("empty_text", "its transcript is empty")
         return

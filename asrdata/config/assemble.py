@@ -101,6 +101,7 @@ def _switched_off(values: dict[str, Any], unit: str) -> set[str]:
     """The keys that a part takes, but that other settings leave without effect."""
     augment, batching, is_speech = values["augment"], values["batching"], unit in ("frames", "samples")
     long_unit = {"sentences": "tokens", "examples": "frames"}.get(unit, unit)
+    is_timeless = unit in ("sentences", "pairs")
     conditions = {
         "augment.time_masks augment.time_mask_frames augment.time_mask_fraction": not augment["use_masks"],
         "augment.freq_masks augment.freq_mask_bins": not augment["use_masks"] or unit == "samples",
@@ -110,8 +111,7 @@ def _switched_off(values: dict[str, Any], unit: str) -> set[str]:
         "store.dtype": unit in ("samples", "pairs") or values["store"]["content"] == "waveforms",
         "loader.max_skipped": values["loader"]["on_error"] == "stop",
         "loader.persistent_workers loader.prefetch_batches loader.start_method": not values["loader"]["num_workers"],
-        "filter.min_seconds filter.max_seconds batching.max_batch_seconds batching.quadratic_seconds": unit
-        in ("sentences", "pairs"),
+        "filter.min_seconds filter.max_seconds batching.max_batch_seconds batching.quadratic_seconds": is_timeless,
         "filter.min_frames filter.ctc_subsampling": not is_speech,
         "filter.max_tokens batching.max_batch_tokens": unit in ("examples", "pairs"),
     } | {

@@ -26,11 +26,10 @@ def find_target(section: Mapping[str, Any], group: str) -> Callable[..., Any]:
 def parameters(target: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     """Return the named parameters, with those of the base classes that `**options` is passed on to."""
     found: dict[str, inspect.Parameter] = {}
-    for function in (
-        [vars(base)["__init__"] for base in target.__mro__[:-1] if "__init__" in vars(base)]
-        if isinstance(target, type)
-        else [target]
-    ):
+    functions = [target]
+    if isinstance(target, type):
+        functions = [vars(base)["__init__"] for base in target.__mro__[:-1] if "__init__" in vars(base)]
+    for function in functions:
         try:
             hints = get_type_hints(function)
         except (NameError, TypeError):

@@ -52,9 +52,7 @@ def resolve(config: DictConfig, given: Iterable[str], working_dir: Path) -> Sett
         values["corpus"]["parts"][name] = _mix_part(name, part, working_dir)
     if values["data"]["_target_"].endswith("TextDataModule"):  # its files are found whatever the corpus is
         for role in ("train", "dev", "test"):
-            entries = values["corpus"][role]
-            paths = {entry: working_dir / str(entry) for entry in (entries if isinstance(entries, list) else [entries])}
-            values["corpus"][role] = [str(path) if path.is_file() else entry for entry, path in paths.items()]
+            values["corpus"][role] = _with_absolute_files(values["corpus"][role], working_dir)
     return Settings(values, list(dict.fromkeys(given)))
 
 
@@ -91,6 +89,11 @@ def _absolute(section: dict[str, Any], keys: Iterable[str], working_dir: Path) -
             may_be_a_name = key == "pretrained" or (key == "path" and "HuggingFace" in section["_target_"])
             if path.exists() or not may_be_a_name:
                 section[key] = str(path)
+
+
+def _with_absolute_files(entries: Any, working_dir: Path) -> list[Any]:
+    listed = entries if isinstance(entries, list) else [] if entries is None else [entries]
+    return [str(path) if (path := working_dir / str(entry)).is_file() else entry for entry in listed]
 
 
 def _mix_part(name: str, part: Any, working_dir: Path) -> dict[str, Any]:

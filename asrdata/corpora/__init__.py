@@ -8,7 +8,7 @@ from asrdata.corpora.demo import Demo, SnipsDemo
 from asrdata.corpora.kaldi import KaldiData
 from asrdata.corpora.lhotse import LhotseCuts
 from asrdata.corpora.librispeech import LibriSpeech
-from asrdata.corpora.listing import ManifestFiles
+from asrdata.corpora.manifest_files import ManifestFiles
 from asrdata.corpora.mix import Mix
 from asrdata.corpora.paired_mat import PairedMat
 from asrdata.corpora.snips import Snips

@@ -104,11 +104,7 @@ class ChainEgs:
         raise DataError(f"{path} holds no cegs.*.scp or cegs.*.ark.")
 
     def _write(
-        self,
-        folder: Path,
-        examples: Iterator[tuple[Path, str, int, Example]],
-        name: str,
-        excluded: Collection[str],
+        self, folder: Path, examples: Iterator[tuple[Path, str, int, Example]], name: str, excluded: Collection[str]
     ) -> None:
         shapes: dict[Shape, int] = {}
         uses: Counter[str] = Counter()

@@ -118,8 +118,10 @@ def _transcript(folder: Path, key: str) -> str:
 def _labels(folder: Path, key: str) -> list[int]:
     labels = _unwrapped(folder, key)
     labels = labels.tolist() if isinstance(labels, np.ndarray) else labels
-    if not isinstance(labels, list) or not all(
-        isinstance(n, int | float) and 0 < n < 2**31 and n % 1 == 0 for n in labels
-    ):
+    if not isinstance(labels, list) or not all(map(_is_token_number, labels)):
         raise DataError(f"{_place(folder, key)} is not a list of token numbers from 1 up.")
     return [int(label) for label in labels]
+
+
+def _is_token_number(value: object) -> bool:
+    return isinstance(value, int | float) and 0 < value < 2**31 and value % 1 == 0

@@ -40,9 +40,8 @@ class Demo:
 
     def read(self, split: str) -> Iterator[Utterance]:
         check_choice("a demo split", split, _SIZES)
-        return LibriSpeech(root=Cache(self.cache_dir).folder("demo", _key("LibriSpeech"), _write_librispeech)).read(
-            split
-        )
+        root = Cache(self.cache_dir).folder("demo", _key("LibriSpeech"), _write_librispeech)
+        return LibriSpeech(root=root).read(split)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,15 +9,7 @@ from asrdata.corpora.download import fetch_folder
 from asrdata.errors import AbsentError, DataError, suggest
 from asrdata.formats.lines import read_keyed_lines
 
-SPLITS = (
-    "dev-clean",
-    "dev-other",
-    "test-clean",
-    "test-other",
-    "train-clean-100",
-    "train-clean-360",
-    "train-other-500",
-)
+SPLITS = ("dev-clean", "dev-other", "test-clean", "test-other", "train-clean-100", "train-clean-360", "train-other-500")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,9 +1,7 @@
 """From a corpus reader to a cached manifest."""
 
-import os
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 
@@ -11,7 +9,8 @@ import numpy as np
 
 from asrdata.audio import Clip, probe
 from asrdata.cache import Cache
-from asrdata.corpora.corpus import Corpus, Utterance
+from asrdata.corpora.corpus import Utterance
+from asrdata.corpora.listing import Listing
 from asrdata.corpora.manifest import Manifest, to_columns
 from asrdata.errors import AbsentError, DataError
 from asrdata.fingerprints import code_digest, file_stamp, fingerprint, settings_of
@@ -20,38 +19,6 @@ from asrdata.tables import Ragged, Table, TableWriter
 
 _CHUNK_ROWS = 20_000
 Columns = dict[str, np.ndarray | Ragged]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Listing:
-    """One split of one corpus, less the excluded ids."""
-
-    corpus: Corpus
-    split: str
-    id_prefix: str = ""
-    excluded_ids: Collection[str] = frozenset()
-
-    def utterances(self, on_excluded: Callable[[str], object] = lambda _: None) -> Iterator[Utterance]:
-        for utterance in self._with_distinct_file_names():
-            utterance.id = self.id_prefix + utterance.id
-            if utterance.id in self.excluded_ids:
-                on_excluded(utterance.id)
-            else:
-                yield utterance
-
-    def _with_distinct_file_names(self) -> Iterator[Utterance]:
-        """Where ids are file names and a name recurs in another folder, put that folder before it."""
-        first_folder: dict[int, int] = {}
-        for utterance in self.corpus.read(self.split):
-            if utterance.id_is_file_name:
-                folder = str(utterance.audio).rpartition(os.sep)[0]
-                if first_folder.setdefault(hash(utterance.id), hash(folder)) != hash(folder):
-                    for depth in range(1, len(parts := Path(folder).parts) + 1):
-                        name = "/".join([*parts[-depth:], utterance.id])
-                        if first_folder.setdefault(hash(name), hash(folder)) == hash(folder):
-                            utterance.id = name
-                            break
-            yield utterance
 
 
 def scan(listing: Listing, cache: Cache, *, text_only: bool = False) -> Manifest:

@@ -43,6 +43,12 @@ class Splits:
         chosen = getattr(self, role)
         return [str(chosen)] if isinstance(chosen, str | Path) else [str(entry) for entry in chosen]
 
+    def all_entries(self) -> list[str]:
+        """Return each split once, whatever its roles. There is at least one."""
+        if not (entries := dict.fromkeys(entry for role in ROLES for entry in self.entries(role))):
+            raise ConfigError("No split is named. Set corpus.train, corpus.dev or corpus.test.")
+        return list(entries)
+
     def name(self, entry: str) -> str:
         """A path is named by its stem, with as many folders before it as tell it from the others."""
         others = {other for role in ROLES for other in self.entries(role)} - {entry}

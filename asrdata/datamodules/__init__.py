@@ -7,11 +7,4 @@ from asrdata.datamodules.selection import Filter
 from asrdata.datamodules.speech import SpeechDataModule
 from asrdata.datamodules.text import TextDataModule
 
-__all__ = [
-    "ChainDataModule",
-    "DataModule",
-    "Filter",
-    "PairedDataModule",
-    "SpeechDataModule",
-    "TextDataModule",
-]
+__all__ = ["ChainDataModule", "DataModule", "Filter", "PairedDataModule", "SpeechDataModule", "TextDataModule"]

@@ -115,12 +115,11 @@ class DataModule(LightningDataModule, ABC, Generic[P]):
 
     def any_part(self) -> P:
         """Return a split that is open already or else the first that is named, to take sizes from."""
-        if self._parts:
-            return next(iter(self._parts.values()))
-        for role in ROLES:
-            if self.splits.entries(role):
-                return self.rows(role).parts[0]
-        raise ConfigError("No split is named. Set corpus.train, corpus.dev or corpus.test.")
+        return self.part(self._any_entry())
+
+    def parts(self, roles: Sequence[str]) -> list[P]:
+        """Return each split that has one of the roles, once."""
+        return [self.part(entry) for entry in dict.fromkeys(e for role in roles for e in self.splits.entries(role))]
 
     def train_rows(self) -> Rows[P]:
         if not self.splits.entries("train"):
@@ -136,10 +135,7 @@ class DataModule(LightningDataModule, ABC, Generic[P]):
             for speed in (max(self._speeds()), min(self._speeds()))
         )
         return select(
-            rows,
-            self.filter.rejections(plain, fastest, slowest, self._ctc_frames(rows)),
-            self.batching,
-            slowest,
+            rows, self.filter.rejections(plain, fastest, slowest, self._ctc_frames(rows)), self.batching, slowest
         )
 
     @cached_property
@@ -158,8 +154,6 @@ class DataModule(LightningDataModule, ABC, Generic[P]):
         batching = settings_of(self.batching) | {
             "sampler": settings_of(self.sampler)["kind"],
             "seed": self.seed,
-        }
-        batching |= {
             "speeds": list(map(float, self._speeds())),
             "weights": list(map(float, self.splits.weights or ())),
         }
@@ -199,14 +193,12 @@ class DataModule(LightningDataModule, ABC, Generic[P]):
         def identify() -> dict[str, Any]:
             roles = _STAGE_ROLES[stage] if stage else ROLES
             self.prepare(roles)
-            evaluated = [
-                (part.name, part.fingerprint) for role in roles if role != "train" for part in self.rows(role).parts
-            ]
+            evaluated = [(part.name, part.fingerprint) for part in self.parts([r for r in roles if r != "train"])]
+            eval_size = {"size": getattr(self.batching, "eval_batch_size", 0)}
             return (self.states.identity if stage == "fit" else {}) | {
                 "evaluation corpus": fingerprint(evaluated),
                 "tokenizer": self.tokenizer_fingerprint(),
-                "evaluation batching": settings_of(self.batching)
-                | {"size": getattr(self.batching, "eval_batch_size", 0)},
+                "evaluation batching": settings_of(self.batching) | eval_size,
             }
 
         if self.trainer and is_distributed():
@@ -269,6 +261,9 @@ class DataModule(LightningDataModule, ABC, Generic[P]):
             if any(ranks != self._ranks()[1] for ranks, _ in self._start.legs):
                 # This epoch has a length of its own, and Lightning reads a loader's length only once.
                 self.trainer.reload_dataloaders_every_n_epochs = 1  # type: ignore[attr-defined]
+
+    def _any_entry(self) -> str:
+        return next(iter(self._parts or self.splits.all_entries()))
 
     def _is_fitting(self) -> bool:
         return bool(self.trainer and self.trainer.state.fn == TrainerFn.FITTING and not self.trainer.state.stopped)

@@ -40,26 +40,14 @@ class ChainDataModule(DataModule[ChainPart]):
 
     @property
     def found_den_fst(self) -> Path | None:
-        entries = [
-            *self._parts,
-            *self.splits.entries("train"),
-            *self.splits.entries("dev"),
-            *self.splits.entries("test"),
-        ]
-        return self.corpus.find_denominator(entries[0]) if entries else None
+        return self.corpus.find_denominator(self._any_entry())
 
     def sizes(self, rows: Rows[ChainPart], training: bool) -> Sizes:
         numbers: dict[Shape, int] = {}
         columns = []
         for part in rows.parts:
-            described = [
-                (
-                    s.frames * s.subsampling,
-                    s.sequences,
-                    numbers.setdefault(s, len(numbers)) if s.sequences == 1 else ALONE,
-                )
-                for s in part.shapes
-            ]
+            groups = [numbers.setdefault(s, len(numbers)) if s.sequences == 1 else ALONE for s in part.shapes]
+            described = [(s.frames * s.subsampling, s.sequences, g) for s, g in zip(part.shapes, groups, strict=True)]
             columns.append(np.array(described)[part.table.array("shapes")])
         frames, sequences, groups = np.concatenate(columns).T
         return Sizes(lengths=frames * sequences * _FRAME_SECONDS, extents=frames, groups=groups)
@@ -68,7 +56,7 @@ class ChainDataModule(DataModule[ChainPart]):
         return ChainSource(rows=rows, training=training, seed=self.seed, splice=self.splice, shift=self.shift)
 
     def facts(self, roles: Sequence[str]) -> dict[str, str]:
-        shapes = [shape for role in roles for part in self.rows(role).parts for shape in part.shapes]
+        shapes = [shape for part in self.parts(roles) for shape in part.shapes]
         described = {
             f"{s.sequences} x {s.frames} frames, subsampling {s.subsampling}, "
             f"context {s.left_context}+{s.right_context}"

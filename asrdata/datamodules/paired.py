@@ -51,22 +51,15 @@ class PairedDataModule(DataModule[PairedPart]):
         return PairedSource(rows=rows, training=training, seed=self.seed, transform=self.transform)
 
     def facts(self, roles: Sequence[str]) -> dict[str, str]:
-        files = (f"{len(part.files)} in {part.name}" for role in roles for part in self.rows(role).parts)
-        return {
-            "pairs of files": ", ".join(files),
-            "crop": f"{self.transform.height} x {self.transform.width} pixels",
-        }
+        files = (f"{len(part.files)} in {part.name}" for part in self.parts(roles))
+        return {"pairs of files": ", ".join(files), "crop": f"{self.transform.height} x {self.transform.width} pixels"}
 
     def blueprint(self, part: PairedPart) -> Blueprint:
         settings = {"features": {"kind": "ImagePairs"}, "dtype": "uint8", "compress": self.store.compress}
         contents = self.cache.contents_digest([path for file in part.files for path in (file.left, file.right)])
         key = fingerprint(settings, contents, part.fingerprint)
         return Blueprint(
-            split=part.name,
-            key=key,
-            rows=len(part),
-            description={"settings": settings},
-            produce=part.read_files,
+            split=part.name, key=key, rows=len(part), description={"settings": settings}, produce=part.read_files
         )
 
     def _open(self, entry: str) -> PairedPart:

@@ -30,10 +30,7 @@ class Filter:
         """Yield each reason with the rows that it rejects. A row must suit the model at every speed."""
         if plain.unit in ("frames", "samples"):
             if self.min_seconds is not None:
-                yield (
-                    f"shorter than filter.min_seconds={self.min_seconds:g}",
-                    plain.lengths < self.min_seconds,
-                )
+                yield (f"shorter than filter.min_seconds={self.min_seconds:g}", plain.lengths < self.min_seconds)
             if self.max_seconds is not None:
                 yield f"longer than filter.max_seconds={self.max_seconds:g}", plain.lengths > self.max_seconds
         if self.min_frames is not None and ctc_frames is not None:
@@ -44,10 +41,7 @@ class Filter:
             reason = f"too short for their CTC labels after subsampling by {self.ctc_subsampling}"
             yield reason, fastest.extents // self.ctc_subsampling < ctc_frames
         if plain.padded_length is not None:
-            yield (
-                f"longer than the features' {plain.padded_length:g} s",
-                slowest.lengths > plain.padded_length,
-            )
+            yield (f"longer than the features' {plain.padded_length:g} s", slowest.lengths > plain.padded_length)
 
 
 @dataclass(frozen=True)

@@ -104,7 +104,7 @@ class SpeechDataModule(TokenizingDataModule[SpeechPart]):
             if not self._tokenized(part).ctc_frames.any():
                 raise DataError(f"Every transcript of {part.name} is empty. Is corpus.text_column right?")
         roles = [role for role in roles if role != "train" or self.loader.on_error == "stop"]
-        for part in (part for role in roles for part in self.rows(role).parts if part.store is None):
+        for part in (part for part in self.parts(roles) if part.store is None):
             if missing := [file for file in part.manifest.files() if not Path(file).exists()]:
                 raise DataError(
                     f"The audio file {missing[0]} does not exist ({len(missing):,} of {part.name} are missing). "
@@ -123,11 +123,10 @@ class SpeechDataModule(TokenizingDataModule[SpeechPart]):
             "features": f"{type(features.extractor).__name__} of size {self.feature_dim}, {features.deltas} deltas, "
             f"normalisation: {features.normalize}, computed on: {features.compute_on}"
         }
-        stores = {part.name: part for role in roles for part in self.rows(role).parts}
-        for name, part in stores.items():
+        for part in self.parts(roles):
             if part.store:
                 unchecked = "; its freshness was not checked, as the audio is not here" if part.is_unchecked else ""
-                facts[f"store of {name}"] = f"{part.store.folder}{unchecked}"
+                facts[f"store of {part.name}"] = f"{part.store.folder}{unchecked}"
         return facts | super().facts(roles)
 
     def blueprint(self, part: SpeechPart) -> Blueprint | None:

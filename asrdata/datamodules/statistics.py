@@ -6,7 +6,7 @@ from asrdata.cache import Cache
 from asrdata.errors import ConfigError, DataError
 from asrdata.features import FeaturePipeline, kernels
 from asrdata.features.pipeline import Statistics, as_float32
-from asrdata.fingerprints import code_digest, file_stamp, fingerprint, settings_of
+from asrdata.fingerprints import code_digest, fingerprint, settings_of, stamps_digest
 from asrdata.loading.source import Rows
 from asrdata.loading.speech import SpeechPart
 from asrdata.parallel import map_threads
@@ -52,10 +52,4 @@ def stored_statistics(corpus: object, pipeline: FeaturePipeline, size: int) -> S
 def _contents(part: SpeechPart) -> object:
     if part.store:
         return part.store.folder.name
-    try:
-        return [
-            part.manifest.table.folder.name,
-            fingerprint([file_stamp(file) for file in part.manifest.files()]),
-        ]
-    except OSError as error:
-        raise DataError(f"Cannot read the audio file {error.filename}: {error.strerror}.") from None
+    return [part.manifest.table.folder.name, stamps_digest(part.manifest.files())]

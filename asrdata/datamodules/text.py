@@ -63,8 +63,8 @@ class TextDataModule(TokenizingDataModule[TextPart]):
         return part.tokenized
 
     def _any_manifest(self) -> Manifest | None:
-        entries = [entry for role in ("train", "dev", "test") for entry in self.splits.entries(role)]
-        return next((self._manifest(entry) for entry in entries if self._text_file(entry) is None), None)
+        entries = (entry for entry in self.splits.all_entries() if self._text_file(entry) is None)
+        return next(map(self._manifest, entries), None)
 
     def _manifest(self, entry: str) -> Manifest:
         if entry not in self._manifests:
@@ -72,10 +72,8 @@ class TextDataModule(TokenizingDataModule[TextPart]):
         return self._manifests[entry]
 
     def _text_file(self, entry: str) -> Path | None:
-        root, suffixes = (
-            getattr(self.corpus, "root", None),
-            {suffix.lower() for suffix in Path(entry).suffixes},
-        )
+        root = getattr(self.corpus, "root", None)
+        suffixes = {suffix.lower() for suffix in Path(entry).suffixes}
         if suffixes & _LISTING_SUFFIXES and hasattr(self.listing(entry).corpus, "sources"):
             return None
         for path in (Path(root or ".").expanduser() / entry, Path(entry).expanduser()):
@@ -84,18 +82,13 @@ class TextDataModule(TokenizingDataModule[TextPart]):
         return find_entry(None, entry) if suffixes & {".txt", ".gz"} else None
 
     def _excluded_lines(self, name: str) -> set[int]:
-        numbers = (
-            excluded.removeprefix(f"{name}:")
-            for excluded in self.splits.excluded_ids
-            if excluded.startswith(f"{name}:")
-        )
+        prefix = f"{name}:"
+        numbers = (text.removeprefix(prefix) for text in self.splits.excluded_ids if text.startswith(prefix))
         return {int(number) for number in numbers if number.isdecimal()}
 
     def _lines(self, path: Path, name: str) -> Iterator[tuple[int, str]]:
         excluded = self._excluded_lines(name)
-        lines = (
-            ((number, text) for number, _, text in read_keyed_lines(path))
-            if self.first_word_is_id
-            else read_lines(path)
-        )
+        lines = read_lines(path)
+        if self.first_word_is_id:
+            lines = ((number, text) for number, _, text in read_keyed_lines(path))
         return ((number, text) for number, text in lines if number not in excluded)

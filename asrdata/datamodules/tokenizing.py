@@ -6,9 +6,9 @@ from itertools import chain
 from typing import Any
 
 from asrdata.corpora.corpus import Corpus
+from asrdata.corpora.listing import Listing
 from asrdata.corpora.manifest import Manifest
 from asrdata.corpora.mix import Mix
-from asrdata.corpora.scan import Listing
 from asrdata.datamodules.base import DataModule
 from asrdata.errors import ConfigError
 from asrdata.loading.source import P
@@ -68,7 +68,7 @@ class TokenizingDataModule(DataModule[P]):
 
     def facts(self, roles: Sequence[str]) -> dict[str, str]:
         rates = []
-        for part in {part.name: part for role in roles for part in self.rows(role).parts}.values():
+        for part in self.parts(roles):
             tokenized = self._tokenized(part)
             spoken = len(tokenized.tokens.values) - len(tokenized) * (self.tokenizer.eos_id is not None)
             rates.append(f"{tokenized.unknown / max(spoken, 1):.2%} in {part.name}")

@@ -5,13 +5,4 @@ from asrdata.features.kaldi import Fbank, Mfcc, Spectrogram
 from asrdata.features.pipeline import FeaturePipeline
 from asrdata.features.whisper import Whisper
 
-__all__ = [
-    "Extractor",
-    "Fbank",
-    "FeaturePipeline",
-    "Mfcc",
-    "Precomputed",
-    "Spectrogram",
-    "Waveform",
-    "Whisper",
-]
+__all__ = ["Extractor", "Fbank", "FeaturePipeline", "Mfcc", "Precomputed", "Spectrogram", "Waveform", "Whisper"]

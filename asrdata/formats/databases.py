@@ -6,12 +6,16 @@ handles live here, one per database and process, and no object that is pickled h
 
 import os
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import lmdb
 
 from asrdata.errors import DataError
+
+Result = TypeVar("Result")
 
 
 @dataclass
@@ -26,22 +30,22 @@ _lock = threading.RLock()
 
 
 def read_value(folder: str | Path, key: bytes) -> bytes | None:
-    try:
-        with _lock, open_database(folder).begin() as transaction:
-            return transaction.get(key)
-    except lmdb.Error as error:
-        raise DataError(f"The database {folder} is damaged: {error}.") from None
+    return _read(folder, lambda transaction: transaction.get(key))
 
 
 def read_keys(folder: str | Path) -> list[bytes]:
+    return _read(folder, lambda transaction: list(transaction.cursor().iternext(values=False)))
+
+
+def _read(folder: str | Path, reader: Callable[[lmdb.Transaction], Result]) -> Result:
     try:
-        with _lock, open_database(folder).begin() as transaction:
-            return list(transaction.cursor().iternext(values=False))
+        with _lock, _open(folder).begin() as transaction:
+            return reader(transaction)
     except lmdb.Error as error:
         raise DataError(f"The database {folder} is damaged: {error}.") from None
 
 
-def open_database(folder: str | Path) -> lmdb.Environment:
+def _open(folder: str | Path) -> lmdb.Environment:
     """Open without a lock file, so that nothing is written and the file system may be read-only."""
     try:
         status = os.stat(f"{folder}/data.mdb")  # noqa: PTH116 (once per record, so pathlib's cost shows)
@@ -54,11 +58,15 @@ def open_database(folder: str | Path) -> lmdb.Environment:
             _handles.pop(identity).environment.close()
         environment = lmdb.open(str(folder), readonly=True, lock=False, create=False)
         # Reading a page that a truncated file lacks would kill the process.
-        if (environment.info()["last_pgno"] + 1) * environment.stat()["psize"] > status.st_size:
+        if used_bytes(environment) > status.st_size:
             environment.close()
             raise DataError(f"The database {folder} is truncated.")
         handle = _handles[identity] = _Handle(environment, os.getpid(), stamp)
     return handle.environment
+
+
+def used_bytes(environment: lmdb.Environment) -> int:
+    return (environment.info()["last_pgno"] + 1) * environment.stat()["psize"]
 
 
 def close_databases() -> None:

@@ -51,14 +51,5 @@ def _reading(path: Path) -> Iterator[None]:
     unreadable = import_extra("scipy.io.matlab", "paired").MatReadError
     try:
         yield
-    except (
-        OSError,
-        ValueError,
-        TypeError,
-        IndexError,
-        KeyError,
-        NotImplementedError,
-        zlib.error,
-        unreadable,
-    ) as error:
+    except (OSError, ValueError, TypeError, IndexError, KeyError, NotImplementedError, zlib.error, unreadable) as error:
         raise DataError(f"{path} is truncated or is not a MATLAB file ({error}).") from None

@@ -32,10 +32,8 @@ class ChainPart(Part):
 
     def read(self, row: int) -> tuple[Example, Shape]:
         path, offset = self.table.ragged("paths").text(row), int(self.table.array("offsets")[row])
-        example, shape = (
-            read_example_at(path, offset, self.id(row)),
-            self.shapes[self.table.array("shapes")[row]],
-        )
+        example = read_example_at(path, offset, self.id(row))
+        shape = self.shapes[self.table.array("shapes")[row]]
         rows = shape.sequences * (shape.left_context + shape.frames * shape.subsampling + shape.right_context)
         main = example.inputs.get("input")
         if shape.output not in example.outputs or main is None or main.matrix.shape != (rows, shape.feature_dim):

@@ -9,8 +9,8 @@ import torch
 from asrdata.audio import read_audio, resample
 from asrdata.augment.augment import Augment, Spans, apply_transforms, perturbed_length, stretch
 from asrdata.batching.plan import Request
+from asrdata.corpora.listing import Listing
 from asrdata.corpora.manifest import Manifest
-from asrdata.corpora.scan import Listing
 from asrdata.errors import DataError
 from asrdata.features.extractor import Extractor, Precomputed
 from asrdata.features.pipeline import FeaturePipeline, Statistics, as_float32
@@ -119,11 +119,7 @@ class SpeechSource(Source[SpeechPart]):
         return apply_transforms(self.augment.waveform_transforms, wave, rng) if rng else wave
 
     def _collate(self, request: Request, loaded: list[Loaded]) -> Any:
-        shape = (
-            len(loaded),
-            max(len(item.values) for item in loaded),
-            self.base_dim * (1 + self.pipeline.deltas),
-        )
+        shape = (len(loaded), max(len(item.values) for item in loaded), self.base_dim * (1 + self.pipeline.deltas))
         features = np.empty(shape, np.float32)
         for padded, item in zip(features, loaded, strict=True):
             out = padded[: len(item.values)]

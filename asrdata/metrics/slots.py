@@ -41,12 +41,7 @@ class SlotScores(Totals):
         f1 = 2 * len(expected.keys() & said.keys()) / types if types else 1.0
         values = [(value, said.get(slot, [""])) for slot, some in expected.items() for value in some]
         errors = sum(min(Levenshtein.distance(value, other) for other in others) for value, others in values)
-        return (
-            *count_errors(expected_words, said_words),
-            quanta(f1),
-            errors,
-            sum(len(value) for value, _ in values),
-        )
+        return (*count_errors(expected_words, said_words), quanta(f1), errors, sum(len(value) for value, _ in values))
 
     def _parse(self, text: str) -> tuple[str, dict[str, list[str]]]:
         """Return the plain words, and each slot's values. A value counts only between its own two tags."""

@@ -21,13 +21,7 @@ _EXCLUDED_IDS = 20
 
 
 def write_plan_page(
-    path: Path,
-    data: DataModule,
-    plan: Plan,
-    figures: dict[str, str],
-    summary: dict[str, str],
-    unit: str,
-    examples: int,
+    path: Path, data: DataModule, plan: Plan, figures: dict[str, str], summary: dict[str, str], unit: str, examples: int
 ) -> None:
     rows = data.train_rows()
     excluded = np.delete(np.arange(len(rows)), data.selection.kept)[:_EXCLUDED_IDS]
@@ -51,11 +45,7 @@ def _lengths(plan: Plan, unit: str, item_name: str) -> dict[str, Any]:
     width = max(round(x.high / _BINS), 1) if np.issubdtype(lengths.dtype, np.integer) else x.high / _BINS
     counts, edges = np.histogram(lengths, np.arange(0, x.high + width, width))
     y = Axis.covering(0, float(counts.max()), HEIGHT, item_name, least_step=1)
-    return {
-        "x": x,
-        "y": y,
-        "bars": list(zip(edges.tolist(), edges[1:].tolist(), counts.tolist(), strict=False)),
-    }
+    return {"x": x, "y": y, "bars": list(zip(edges.tolist(), edges[1:].tolist(), counts.tolist(), strict=False))}
 
 
 def _batches(plan: Plan, unit: str) -> list[dict[str, Any]]:

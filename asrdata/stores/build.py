@@ -16,7 +16,7 @@ from filelock import FileLock
 from asrdata.cache import Cache, write_json
 from asrdata.errors import DataError
 from asrdata.fingerprints import folder_digest
-from asrdata.formats.databases import close_databases
+from asrdata.formats.databases import close_databases, used_bytes
 from asrdata.stores.records import encode_record
 from asrdata.stores.settings import LmdbStore
 from asrdata.stores.store import FORMAT_VERSION, Store, done_file
@@ -101,7 +101,7 @@ def _fill(store: Store, number: int, blueprint: Blueprint, compress: bool) -> No
         log.info("Storing %d of the %d records of %s", len(missing), len(rows), shard)
         arrays = zip(missing, blueprint.produce(missing), strict=True)
         write_records(environment, ((row, encode_record(row, array, compress)) for row, array in arrays))
-        used = (environment.info()["last_pgno"] + 1) * environment.stat()["psize"]
+        used = used_bytes(environment)
     # LMDB need not write pages that it freed at the end, and readers take a short file for a truncated one.
     with (shard / "data.mdb").open("r+b") as file:
         file.truncate(used)

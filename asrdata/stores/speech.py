@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from asrdata.cache import Cache
+from asrdata.corpora.listing import Listing
 from asrdata.corpora.manifest import Manifest
-from asrdata.corpora.scan import Listing
 from asrdata.errors import AbsentError, DataError
 from asrdata.fingerprints import fingerprint, settings_of
 from asrdata.parallel import map_threads
@@ -29,10 +29,7 @@ def speech_blueprint(
 ) -> Blueprint:
     """The key covers the audio's bytes, not its paths or times, so a moved corpus keeps its store."""
     files = manifest.files()
-    try:
-        audio = cache.contents_digest(files)
-    except OSError as error:
-        raise DataError(f"Cannot read the audio file {error.filename}: {error.strerror}.") from None
+    audio = cache.contents_digest(files)
     numbers = {path: number for number, path in enumerate(files)}
     placement = [numbers.get(path, path) for path in manifest.paths.texts()]
     details = [list(column.texts()) for column in (manifest.speakers, manifest.intents, manifest.keys)]
@@ -57,12 +54,7 @@ def speech_blueprint(
 
 
 def find_copied_store(
-    home: Path,
-    name: str,
-    listing: Listing,
-    settings: dict[str, Any],
-    manifest: Manifest | None,
-    absence: AbsentError,
+    home: Path, name: str, listing: Listing, settings: dict[str, Any], manifest: Manifest | None, absence: AbsentError
 ) -> Store:
     """Choose a store by its split and settings alone, for a machine that lacks the audio."""
     wanted = _identity(listing) | {"split": name, "settings": settings}

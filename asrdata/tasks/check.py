@@ -9,8 +9,8 @@ from asrdata.checking.corpus import check_corpus
 from asrdata.config.assemble import build_data
 from asrdata.datamodules import SpeechDataModule
 from asrdata.errors import ConfigError
-from asrdata.tasks.job import Failed, Job
-from asrdata.tasks.recipe import set_ctc_filter
+from asrdata.jobs.job import Failed, Job
+from asrdata.jobs.recipe import set_ctc_filter
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,6 @@ class Check:
         result = {"objective": len(errors), **counts, "problems": [asdict(problem) for problem in problems]}
         if errors:
             raise Failed(
-                f"The corpus has {len(errors)} error(s). To go on without them: corpus.exclude={exclude}",
-                result,
+                f"The corpus has {len(errors)} error(s). To go on without them: corpus.exclude={exclude}", result
             )
         return result

@@ -9,13 +9,13 @@ from asrdata.config.settings import Settings, packaged_choices
 from asrdata.datamodules import SpeechDataModule
 from asrdata.errors import ConfigError
 from asrdata.features.pipeline import Statistics
-from asrdata.tasks.checkpoints import SavedRun
-from asrdata.tasks.job import Job
-from asrdata.tasks.launch import needs_ranks, run_ranks
-from asrdata.tasks.recipe import build_recipe
-from asrdata.tasks.scoring import score
-from asrdata.tasks.summary import announce
-from asrdata.tasks.trainer import build_trainer
+from asrdata.jobs.checkpoints import SavedRun
+from asrdata.jobs.job import Job
+from asrdata.jobs.launch import needs_ranks, run_ranks
+from asrdata.jobs.recipe import build_recipe
+from asrdata.jobs.scoring import score
+from asrdata.jobs.summary import announce
+from asrdata.jobs.trainer import build_trainer
 from asrdata.text import Tokenizer
 from asrdata.text.saved import BUILT_IN, from_saved
 from asrdata.text.tokenizer import AdaptedTokenizer
@@ -81,15 +81,12 @@ def _adopt(saved: SavedRun, settings: Settings) -> dict[str, Any]:
 
 def _check_targets(section: dict[str, Any], current: dict[str, Any], group: str, saved: SavedRun) -> None:
     """A file must not choose which code runs: any class but asrdata's own choices has to be named again."""
-    if any(
-        isinstance(item, dict) for value in section.values() for item in (value if isinstance(value, list) else [value])
-    ):
+    items = (item for value in section.values() for item in (value if isinstance(value, list) else [value]))
+    trusted = {current["_target_"], *(choice["_target_"] for choice in packaged_choices(group).values())}
+    if any(isinstance(item, dict) for item in items):
         if section != current:
             raise ConfigError(f"{saved.path} has nested settings in {group}. Give its {group} overrides again.")
-    elif section["_target_"] not in (
-        current["_target_"],
-        *(choice["_target_"] for choice in packaged_choices(group).values()),
-    ):
+    elif section["_target_"] not in trusted:
         raise ConfigError(
             f"{saved.path} was trained with {group}._target_={section['_target_']}. Code is never imported on a "
             "file's word, so give that override again."

@@ -3,18 +3,19 @@
 import json
 import logging
 from dataclasses import asdict, dataclass
+from statistics import fmean
 from typing import IO, Any
 
 from asrdata.batching.figures import measure, repeated_mates
 from asrdata.batching.plan import Plan
 from asrdata.config.assemble import build_data
 from asrdata.errors import check_range
+from asrdata.jobs.console import aligned
+from asrdata.jobs.job import Job
+from asrdata.jobs.recipe import set_ctc_filter
+from asrdata.jobs.summary import announce, length_unit
 from asrdata.loading.source import Rows
 from asrdata.reports.plan import write_plan_page
-from asrdata.tasks.console import aligned
-from asrdata.tasks.job import Job
-from asrdata.tasks.recipe import set_ctc_filter
-from asrdata.tasks.summary import announce, length_unit
 
 log = logging.getLogger(__name__)
 
@@ -48,18 +49,8 @@ class MakePlans:
                 if epoch < self.epochs:
                     figures.append(asdict(measure(plan)))
                     _write_batches(plan, rows, file)
-        result = {
-            name: max(values)
-            if name.startswith("largest") or name in ("steps", "fillers", "dropped")
-            else sum(values) / len(values)
-            for name in figures[0]
-            for values in [[epoch[name] for epoch in figures]]
-        }
-        result |= {
-            "repeated_mates": sum(mates) / len(mates),
-            "world_size": self.world_size,
-            "epochs": self.epochs,
-        }
+        result = {name: _over_epochs(name, [epoch[name] for epoch in figures]) for name in figures[0]}
+        result |= {"repeated_mates": fmean(mates), "world_size": self.world_size, "epochs": self.epochs}
         shown = {
             "steps": f"{result['steps']:,} per epoch",
             "padding": f"{result['padding']:.2%}",
@@ -74,14 +65,14 @@ class MakePlans:
         return {"objective": 1 - result["step_efficiency"]} | result | selection
 
 
+def _over_epochs(name: str, values: list[float]) -> float:
+    is_bound = name.startswith("largest") or name in ("steps", "fillers", "dropped")
+    return max(values) if is_bound else fmean(values)
+
+
 def _write_batches(plan: Plan, rows: Rows, file: IO[str]) -> None:
     for step in range(plan.steps):
         for rank in range(plan.world_size):
             request = plan.request(step, rank)
-            line = {
-                "epoch": plan.epoch,
-                "step": step,
-                "rank": rank,
-                "ids": [rows.id(row) for row in request.rows],
-            }
+            line = {"epoch": plan.epoch, "step": step, "rank": rank, "ids": [rows.id(row) for row in request.rows]}
             print(json.dumps(line | ({"is_filler": True} if request.is_filler else {})), file=file)

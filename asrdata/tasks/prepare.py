@@ -8,14 +8,14 @@ from asrdata.config.assemble import build_data
 from asrdata.corpora.splits import ROLES
 from asrdata.datamodules import DataModule
 from asrdata.errors import ConfigError, DataError
+from asrdata.jobs.job import Job
+from asrdata.jobs.recipe import set_ctc_filter
+from asrdata.jobs.summary import announce
 from asrdata.loading.source import Part
 from asrdata.stores import LmdbStore
 from asrdata.stores.build import build_store
 from asrdata.stores.store import Store
 from asrdata.stores.verify import discard_damage, find_damage
-from asrdata.tasks.job import Job
-from asrdata.tasks.recipe import set_ctc_filter
-from asrdata.tasks.summary import announce
 
 log = logging.getLogger(__name__)
 
@@ -33,9 +33,8 @@ class Prepare:
         settings: LmdbStore | None = getattr(data, "store", None)
         if settings is None and self.verify:
             raise ConfigError("task.verify checks stores. Set store=lmdb.")
-        data.any_part()
-        parts = {part.name: part for role in ROLES for part in data.rows(role).parts}
-        stores = {name: self._store(data, part, settings) for name, part in parts.items() if settings}
+        parts = [data.part(entry) for entry in data.splits.all_entries()]
+        stores = {part.name: self._store(data, part, settings) for part in parts if settings}
         if settings is None or settings.shard is None:
             data.prepare(ROLES)
             announce(job, data, ROLES, 1)
@@ -56,9 +55,4 @@ class Prepare:
             build_store(blueprint, settings, home)
         elif self.verify:
             log.info("Every record of %s is intact.", store.folder)
-        return {
-            "folder": str(store.folder),
-            "finished": store.finished,
-            "bytes": store.size_bytes,
-            "damaged": damaged,
-        }
+        return {"folder": str(store.folder), "finished": store.finished, "bytes": store.size_bytes, "damaged": damaged}

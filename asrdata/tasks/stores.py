@@ -7,9 +7,9 @@ from typing import Any
 from tabulate import tabulate
 
 from asrdata.cache import Cache
+from asrdata.jobs.job import Job
 from asrdata.stores import LmdbStore
 from asrdata.stores.store import list_stores, remove_store
-from asrdata.tasks.job import Job
 
 log = logging.getLogger(__name__)
 
@@ -37,20 +37,11 @@ class ManageStores:
             for store in list_stores(home)
         }
         rows = [
-            [
-                name,
-                s["corpus"],
-                s["rows"],
-                s["bytes"] / 1e6,
-                "yes" if s["finished"] else "no",
-                _words(s["settings"]),
-            ]
+            [name, s["corpus"], s["rows"], s["bytes"] / 1e6, "yes" if s["finished"] else "no", _words(s["settings"])]
             for name, s in stores.items()
         ]
         table = tabulate(
-            rows,
-            ["name", "corpus", "rows", "MB", "finished", "settings other than defaults"],
-            floatfmt=",.1f",
+            rows, ["name", "corpus", "rows", "MB", "finished", "settings other than defaults"], floatfmt=",.1f"
         )
         log.info("Stores in %s:\n%s", home, table if rows else "none")
         return {"stores": stores}

@@ -13,13 +13,13 @@ from asrdata.datamodules.ranks import gather
 from asrdata.datamodules.tokenizing import TokenizingDataModule
 from asrdata.errors import ConfigError, check_range
 from asrdata.features.pipeline import Statistics
-from asrdata.tasks.checkpoints import Checkpoints, SavedRun, describe_run
-from asrdata.tasks.job import Job, global_rank
-from asrdata.tasks.launch import needs_ranks, run_ranks
-from asrdata.tasks.recipe import build_recipe, set_ctc_filter
-from asrdata.tasks.scoring import score
-from asrdata.tasks.summary import announce
-from asrdata.tasks.trainer import build_trainer
+from asrdata.jobs.checkpoints import Checkpoints, SavedRun, describe_run
+from asrdata.jobs.job import Job, global_rank
+from asrdata.jobs.launch import needs_ranks, run_ranks
+from asrdata.jobs.recipe import build_recipe, set_ctc_filter
+from asrdata.jobs.scoring import score
+from asrdata.jobs.summary import announce
+from asrdata.jobs.trainer import build_trainer
 from asrdata.text.saved import from_saved
 
 
@@ -59,9 +59,8 @@ class Train:
         skipped = {name: why for some in gather(data.skipped) for name, why in some.items()}
         # Only rank 0 reads the file, so the nodes need no shared folder.
         has_best = trainer.is_global_zero and checkpoints.best.is_file()
-        if weights := trainer.strategy.broadcast(
-            SavedRun.read(checkpoints.best).contents["state_dict"] if has_best else None
-        ):
+        weights = SavedRun.read(checkpoints.best).contents["state_dict"] if has_best else None
+        if weights := trainer.strategy.broadcast(weights):
             recipe.load_state_dict(weights)
         result = score(job, trainer, recipe, data) | {"skipped": skipped}
         if result["objective"] is None and train_loss is not None:
@@ -78,12 +77,8 @@ def _carry_over(resumed: SavedRun, values: dict[str, Any], data: DataModule) -> 
     """Keep what was learned from the corpus, so that the model's ids and inputs mean what they did."""
     run, saved = resumed.run, resumed.run["config"]
     is_same = {group: all(values[group].get(key) == value for key, value in saved[group].items()) for group in saved}
-    if (
-        isinstance(data, TokenizingDataModule)
-        and run["tokenizer"]
-        and is_same["tokenizer"]
-        and data.given_tokenizer.learning
-    ):
+    has_tokenizer = run["tokenizer"] and is_same["tokenizer"]
+    if isinstance(data, TokenizingDataModule) and has_tokenizer and data.given_tokenizer.learning:
         data.given_tokenizer = from_saved(run["tokenizer"], resumed.path, data.given_tokenizer)
     if isinstance(data, SpeechDataModule) and run["statistics"] and is_same["features"]:
         data.statistics = Statistics.from_state(run["statistics"])

@@ -127,10 +127,6 @@ class SubwordSlotTokenizer(SlotTokenizer):
         strip_punctuation: bool = False,
     ) -> None:
         plain = SubwordTokenizer(
-            path=path,
-            vocab_size=vocab_size,
-            model_type=model_type,
-            case=case,
-            strip_punctuation=strip_punctuation,
+            path=path, vocab_size=vocab_size, model_type=model_type, case=case, strip_punctuation=strip_punctuation
         )
         super().__init__(plain, slots_path)

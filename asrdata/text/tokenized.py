@@ -63,6 +63,15 @@ def learn(tokenizer: Tokenizer, texts: Iterable[str], key: object, cache: Cache)
         raise ConfigError("The training text is empty, so no vocabulary can be learned. Set tokenizer.path.")
 
 
+def ctc_frames(tokens: Ragged, eos_id: int | None) -> np.ndarray:
+    """For each row: a frame for each label but the eos, and a blank between two equal ones."""
+    ids, starts = tokens.values, tokens.offsets[:-1]
+    repeats = np.append(False, ids[1:] == ids[:-1])[: len(ids)]
+    repeats[starts[starts < len(ids)]] = False
+    frames = np.append(0, np.cumsum((ids != eos_id) * (1 + repeats)))
+    return np.diff(frames[tokens.offsets]).astype(np.int32)
+
+
 def _encode(
     tokenizer: Tokenizer, name: str, chunk: list[tuple[int, str | np.ndarray]]
 ) -> tuple[dict[str, np.ndarray | Ragged], int]:
@@ -73,14 +82,9 @@ def _encode(
         except DataError as error:
             raise DataError(f"Text {number} of {name}: {error}") from None
     tokens = Ragged.from_lists(rows, "u2" if tokenizer.vocab_size <= 1 << 16 else "i4")
-    ids, starts = tokens.values, tokens.offsets[:-1]
-    # CTC needs a frame for each label, and a blank between two equal ones.
-    repeats = np.append(False, ids[1:] == ids[:-1])[: len(ids)]
-    repeats[starts[starts < len(ids)]] = False
-    frames = np.append(0, np.cumsum((ids != tokenizer.eos_id) * (1 + repeats)))
     columns: dict[str, np.ndarray | Ragged] = {
         "tokens": tokens,
-        "ctc_frames": np.diff(frames[tokens.offsets]).astype(np.int32),
+        "ctc_frames": ctc_frames(tokens, tokenizer.eos_id),
         "numbers": np.array([number for number, _ in chunk], np.int64),
     }
-    return columns, int((ids == tokenizer.unk_id).sum())
+    return columns, int((tokens.values == tokenizer.unk_id).sum())

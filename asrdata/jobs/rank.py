@@ -8,7 +8,7 @@ from pathlib import Path
 
 from asrdata.config.settings import Settings
 from asrdata.errors import AsrDataError
-from asrdata.tasks.job import Job, calm_garbage_collector, record_failure, run_job
+from asrdata.jobs.job import Job, calm_garbage_collector, record_failure, run_job
 
 
 def _end_with_parent() -> None:

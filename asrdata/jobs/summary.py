@@ -9,9 +9,9 @@ import numpy as np
 from asrdata.batching.figures import measure
 from asrdata.batching.plan import FILLER
 from asrdata.datamodules import DataModule
+from asrdata.jobs.console import aligned
+from asrdata.jobs.job import Job, global_rank
 from asrdata.loading.source import Rows
-from asrdata.tasks.console import aligned
-from asrdata.tasks.job import Job, global_rank
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ def announce(job: Job, data: DataModule, roles: Sequence[str], world_size: int) 
     if unused := job.settings.without_effect():
         lines["no effect"] = f"{', '.join(unused)} (set, but unused with these choices)"
     log.info("%s", aligned(lines))
-    fingerprints: dict[str, Any] = {"splits": {p.name: p.fingerprint for role in roles for p in data.rows(role).parts}}
+    fingerprints: dict[str, Any] = {"splits": {p.name: p.fingerprint for p in data.parts(roles)}}
     job.record(fingerprints | {"tokenizer": data.tokenizer_fingerprint()})
     return lines
 

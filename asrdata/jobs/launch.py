@@ -17,8 +17,8 @@ from lightning_fabric.plugins.environments.lightning import find_free_network_po
 from pytorch_lightning import Trainer
 
 from asrdata.errors import AsrDataError
+from asrdata.jobs.job import Job, read_result
 from asrdata.parallel import available_cores
-from asrdata.tasks.job import Job, read_result
 
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 5  # for the rank with the real cause to report it, once another has failed
@@ -45,7 +45,7 @@ def run_ranks(job: Job, trainer: Trainer) -> dict[str, Any]:
         Path(scratch, "job.json").write_text(json.dumps(order), encoding="utf-8")
         ranks = [
             subprocess.Popen(
-                [sys.executable, "-m", "asrdata.tasks.rank", scratch],
+                [sys.executable, "-m", "asrdata.jobs.rank", scratch],
                 env=shared | {"LOCAL_RANK": str(rank), "RANK": str(node * devices + rank)},
                 stdin=subprocess.PIPE,
             )

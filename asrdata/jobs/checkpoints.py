@@ -60,10 +60,8 @@ class Checkpoints(Checkpoint):
 
     def inherit_best(self, resumed: "SavedRun") -> None:
         """Copy in the best checkpoint of the run that is resumed, if it is still beside the resumed one."""
-        earlier = resumed.path.with_name(self.best.name)
-        if earlier.is_file() and (score := SavedRun.read(earlier).run.get("best_score")) == resumed.run.get(
-            "best_score"
-        ):
+        earlier, score = resumed.path.with_name(self.best.name), resumed.run.get("best_score")
+        if earlier.is_file() and SavedRun.read(earlier).run.get("best_score") == score:
             self._best_score = math.inf if score is None else score
             if earlier.resolve() != self.best.resolve():
                 self.best.parent.mkdir(exist_ok=True)

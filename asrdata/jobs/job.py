@@ -17,7 +17,7 @@ from omegaconf import OmegaConf
 from asrdata.cache import write_json
 from asrdata.config.settings import Settings, literal
 from asrdata.errors import AsrDataError
-from asrdata.tasks.console import logging_beside_progress_bars
+from asrdata.jobs.console import logging_beside_progress_bars
 
 RESULT_VERSION = 1
 _PACKAGES = (

@@ -9,21 +9,11 @@ from tabulate import tabulate
 
 from asrdata.datamodules import DataModule
 from asrdata.datamodules.ranks import gather
-from asrdata.tasks.job import Job
+from asrdata.jobs.job import Job
 
 log = logging.getLogger(__name__)
 
-_SHOWN = (
-    "slot_type_f1",
-    "slot_value_cer",
-    "wer",
-    "cer",
-    "word_errors",
-    "words",
-    "perplexity",
-    "loss",
-    "utterances",
-)
+_SHOWN = ("slot_type_f1", "slot_value_cer", "wer", "cer", "word_errors", "words", "perplexity", "loss", "utterances")
 
 
 def score(job: Job, trainer: Trainer, recipe: LightningModule, data: DataModule) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from pytorch_lightning.loggers import CSVLogger
 
 from asrdata.config.instantiate import call
 from asrdata.errors import ConfigError
-from asrdata.tasks.job import Job
+from asrdata.jobs.job import Job
 
 
 def build_trainer(job: Job, *callbacks: Callback) -> Trainer:
