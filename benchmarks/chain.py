@@ -87,7 +87,7 @@ def compare(folder: str, compressed: bool) -> None:
         "a NumPy loop": lambda: drain(splice_one_by_one(path, offset, rng) for offset in offsets),
     }
     show_speeds(
-        "Compressed egs" if compressed else "Plain egs", EXAMPLES, "egs per second", cpu_seconds(contenders, rounds=10)
+        "Compressed egs" if compressed else "Plain egs", EXAMPLES, "egs per second", cpu_seconds(contenders, rounds=30)
     )
 
 

@@ -39,7 +39,8 @@ def test_every_archive_parses_to_kaldis_values(kaldi):
         ):
             assert (key, offset) == (facts["key"], facts["offset"])
             for name, read in example.inputs.items():
-                found |= {f"{number}.{name}.features": read.matrix.decode(), f"{number}.{name}.indexes": read.indexes}
+                found |= {f"{number}.{name}.features": read.matrix.decode()}
+                found |= {f"{number}.{name}.indexes": read.indexes.decode()}
             for (name, output), stated in zip(example.outputs.items(), facts["outputs"], strict=True):
                 fields = ("name", "weight", "num_sequences", "frames_per_sequence", "label_dim", "e2e")
                 assert (
@@ -50,7 +51,7 @@ def test_every_archive_parses_to_kaldis_values(kaldi):
                     output.label_dim,
                     output.end_to_end,
                 ) == tuple(map(stated.get, fields))
-                arrays = {"indexes": output.indexes, "alignment_pdfs": output.alignment_pdfs}
+                arrays = {"indexes": output.indexes.decode(), "alignment_pdfs": output.alignment_pdfs}
                 arrays["deriv_weights"] = [] if output.frame_weights is None else output.frame_weights
                 for j, fst in enumerate(output.graphs):
                     arrays |= {
@@ -136,6 +137,14 @@ def test_all_egs_together_and_through_workers(kaldi):
         assert batch.left_context == 28 or batch.subsampling == 3
     overrides = {"corpus": {"root": kaldi, "train": folders}, "loader": {"num_workers": 1, "start_method": "spawn"}}
     assert list(map(digest, asrdata.load("data=chain", overrides).train_dataloader())) == list(map(digest, batches))
+
+
+@pytest.mark.parametrize("folder", ["merged", "ivector", "merged_float", "text"])
+def test_the_batch_does_not_depend_on_the_block_size(kaldi, folder, monkeypatch):
+    expected = list(map(digest, load(kaldi, f"egs/{folder}").train_dataloader()))
+    for values in (1, 3 * 208 * 43):  # one sequence at a time, and three of the four
+        monkeypatch.setattr("asrdata.loading.chain._BLOCK_VALUES", values)
+        assert list(map(digest, load(kaldi, f"egs/{folder}").train_dataloader())) == expected
 
 
 def test_ranks_get_egs_of_equal_length(kaldi):

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from asrdata import ConfigError
 from asrdata import batching as rules
+from asrdata.batching.batches import noisy_longest_first
 from asrdata.batching.draws import Draws
 from asrdata.batching.figures import measure, repeated_mates
 from asrdata.batching.plan import FILLER, evaluation_plan
@@ -179,6 +180,12 @@ def test_seeds_and_epochs_are_hashed_together():
     sizes = sizes_of(np.ones(50))
     orders = {str(batches(planner(rules.Random(), sizes, seed=s).plan(e, 1))) for s in range(3) for e in range(3)}
     assert len(orders) == 9
+
+
+def test_the_quick_sort_gives_the_stable_order():
+    rng = np.random.default_rng(0)
+    for keys in (rng.uniform(size=500), rng.integers(9, size=500).astype(float)):
+        assert noisy_longest_first(keys).tolist() == sorted(range(500), key=lambda row: -keys[row])
 
 
 def test_figures_by_hand():

@@ -117,6 +117,12 @@ def longest_first(lengths: np.ndarray) -> np.ndarray:
     return np.argsort(-lengths, kind="stable")
 
 
+def noisy_longest_first(keys: np.ndarray) -> np.ndarray:
+    """The same order, several times sooner where no two keys are equal and the sort need not be stable."""
+    order = np.argsort(-keys)
+    return order if np.diff(keys[order]).all() else longest_first(keys)
+
+
 def jittered(epoch: Epoch, stdevs: float) -> tuple[np.ndarray, float]:
     """Return each item's cost plus noise, and the most noise that any epoch adds.
 

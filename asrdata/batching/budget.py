@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from asrdata.batching.batches import Batches, Epoch, Sizes, jittered, longest_first
+from asrdata.batching.batches import Batches, Epoch, Sizes, jittered, longest_first, noisy_longest_first
 from asrdata.errors import ConfigError, check_choice, check_positive, check_range
 
 _BISECTIONS = 12
@@ -50,7 +50,7 @@ class Budget:
                 return np.minimum(noisy, ladder[-1])
             return ladder[np.searchsorted(ladder, noisy, "right") - 1]
 
-        order = longest_first(keys)
+        order = noisy_longest_first(keys)
         if self._caps_labels(epoch.sizes):
             rooms = self._rooms(reach(keys[order]), epoch.sizes.take(order))
             order = order[np.argsort(rooms, kind="stable")]
@@ -96,12 +96,12 @@ class Budget:
 
 def _cut(rooms: np.ndarray, scale: float) -> list[tuple[int, int]]:
     """Cut ascending rooms greedily, which gives the fewest batches. Return (rows, batches) runs."""
-    runs, place = [], 0
+    runs, place, total = [], 0, len(rooms)
     floats: Sequence[float] = rooms.data
-    while place < len(rooms):
-        rows = max(1, int(min(floats[place] * scale, len(rooms))))
-        roomier = bisect_left(floats, (rows + 1) / scale, place)
-        count = max(1, -((place - roomier) // rows))
+    while place < total:  # most of a small plan's time, so without calls to min and max
+        room = floats[place] * scale
+        rows = total if room > total else int(room) or 1
+        count = -((place - bisect_left(floats, (rows + 1) / scale, place)) // rows) or 1
         runs.append((rows, count))
         place += rows * count
     return runs

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from asrdata.batching.batches import Batches, Epoch, Sizes, jittered, longest_first
+from asrdata.batching.batches import Batches, Epoch, Sizes, jittered, longest_first, noisy_longest_first
 from asrdata.errors import ConfigError, check_choice, check_range
 
 
@@ -85,7 +85,7 @@ class Bucket(FixedSize):
     def _cut(self, epoch: Epoch) -> Batches:
         keys, _ = jittered(epoch, self.jitter_stdev)
         # The long items stay together, so that as few batches as possible are halved.
-        order = longest_first(keys + self._is_long(epoch.sizes) * keys.max())
+        order = noisy_longest_first(keys + self._is_long(epoch.sizes) * keys.max())
         if self.drop_last:  # the remainder is drawn at random, or it would always be the shortest items
             order = np.delete(order, epoch.stream.permutation(len(order))[: len(order) % self.batch_size])
         return Batches.of_size(order, self.batch_size)

@@ -1,6 +1,6 @@
 """A plan: the batch of every rank at every step."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -53,6 +53,9 @@ class Plan:
         columns = (self.items.rows, self.items.speeds, self.items.copies)
         rows, speeds, copies = (column[chosen].tolist() for column in columns)
         return Request(self.epoch, rows, speeds, copies, bool(batch == FILLER))
+
+    def requests(self, rank: int) -> Iterator[Request]:
+        return (self.request(step, rank) for step in range(self.steps))
 
     def filler_item(self) -> np.ndarray:
         """A filler repeats the shortest item of the last batch."""

@@ -45,9 +45,10 @@ class Shape:
             raise DataError(f"{place} has no input named 'input', only {list(example.inputs)}.")
         output, main = example.outputs[output_name], example.inputs["input"]
         first, step = _output_times(output, place)
-        rows = len(main.indexes) // output.sequences
-        start = int(main.indexes[0, 1]) if rows else 0
-        if not rows or not _is_grid(main.indexes, np.arange(output.sequences)[:, None], start + np.arange(rows)):
+        indexes = main.indexes.decode()
+        rows = len(indexes) // output.sequences
+        start = int(indexes[0, 1]) if rows else 0
+        if not rows or not _is_grid(indexes, np.arange(output.sequences)[:, None], start + np.arange(rows)):
             raise DataError(f"{place}: its input is not the same run of frames for every sequence.")
         others = {name: read.matrix.shape for name, read in example.inputs.items() if name != "input"}
         ivectors = others.pop("ivector", (output.sequences, 0))
@@ -128,10 +129,11 @@ class ChainEgs:
 
 
 def _output_times(output: Output, place: str) -> tuple[int, int]:
-    first = int(output.indexes[0, 1])
-    step = int(output.indexes[output.sequences, 1]) - first if output.frames > 1 else 1
+    indexes = output.indexes.decode()
+    first = int(indexes[0, 1])
+    step = int(indexes[output.sequences, 1]) - first if output.frames > 1 else 1
     times = first + step * np.arange(output.frames)[:, None]
-    if step < 1 or not _is_grid(output.indexes, np.arange(output.sequences), times):
+    if step < 1 or not _is_grid(indexes, np.arange(output.sequences), times):
         raise DataError(f"{place}: its output frames are not evenly spaced in every sequence.")
     return first, step
 

@@ -5,25 +5,22 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from numba import njit
 
 from asrdata.formats.fst import Fst, read_fst
+from asrdata.formats.kaldi_indexes import read_indexes
 from asrdata.formats.kaldi_io import Cursor, Damaged, open_archive, reading
 from asrdata.formats.kaldi_matrix import Matrix, read_matrix
-
-_ESCAPE = 127  # then three integers follow: the absolute (n, t, x)
-_MAX_STEP = 124
 
 
 @dataclass(frozen=True)
 class Input:
-    indexes: np.ndarray  # (sequence, time, spare) for each row
+    indexes: Matrix  # (sequence, time, spare) for each row
     matrix: Matrix
 
 
 @dataclass(frozen=True)
 class Output:
-    indexes: np.ndarray  # frame by frame: row = frame x sequences + sequence
+    indexes: Matrix  # frame by frame: row = frame x sequences + sequence
     weight: float
     sequences: int
     frames: int
@@ -67,9 +64,9 @@ def _read_example(cursor: Cursor) -> Example:
     for _ in range(cursor.count()):
         cursor.expect("<NnetIo>")
         name = cursor.token()
-        inputs[name] = read = Input(_read_indexes(cursor), read_matrix(cursor))
-        if len(read.indexes) != read.matrix.shape[0]:
-            raise Damaged(f"{name!r} has {len(read.indexes)} indexes for {read.matrix.shape[0]} rows")
+        inputs[name] = read = Input(read_indexes(cursor), read_matrix(cursor))
+        if read.indexes.shape[0] != read.matrix.shape[0]:
+            raise Damaged(f"{name!r} has {read.indexes.shape[0]} indexes for {read.matrix.shape[0]} rows")
         cursor.expect("</NnetIo>")
     cursor.expect("<NumOutputs>")
     for _ in range(cursor.count()):
@@ -86,13 +83,14 @@ def _read_output(cursor: Cursor) -> Output:
         cursor.expect(tag)
         return cursor.integer()
 
-    indexes = _read_indexes(cursor)
+    indexes = read_indexes(cursor)
+    count = indexes.shape[0]
     cursor.expect("<Supervision>")
     cursor.expect("<Weight>")
     weight = cursor.real()
     sequences, frames, label_dim = map(tagged_integer, ("<NumSequences>", "<FramesPerSeq>", "<LabelDim>"))
-    if min(sequences, frames, label_dim) < 1 or sequences * frames != len(indexes):
-        raise Damaged(f"{sequences} sequences of {frames} frames are impossible with {len(indexes)} indexes")
+    if min(sequences, frames, label_dim) < 1 or sequences * frames != count:
+        raise Damaged(f"{sequences} sequences of {frames} frames are impossible with {count} indexes")
     end_to_end = cursor.accept("<End2End>") and cursor.flag()  # Kaldi 5.1 writes no flag
     if end_to_end:
         cursor.expect("<Fsts>")
@@ -111,56 +109,7 @@ def _read_output(cursor: Cursor) -> Output:
         weights = cursor.vector()
     elif cursor.accept("<DW>"):
         weights = cursor.integers("u1") * np.float32(1 / 255) if cursor.binary else cursor.vector()
-    if len(weights) not in (0, len(indexes)):
-        raise Damaged(f"there are {len(weights)} frame weights for {len(indexes)} frames")
+    if len(weights) not in (0, count):
+        raise Damaged(f"there are {len(weights)} frame weights for {count} frames")
     frame_weights = weights if len(weights) else None
     return Output(indexes, weight, sequences, frames, label_dim, end_to_end, graphs, alignment, frame_weights)
-
-
-def _read_indexes(cursor: Cursor) -> np.ndarray:
-    cursor.expect("<I1V>")
-    count = cursor.count()
-    if not cursor.binary:
-        rows = []
-        for _ in range(count):
-            cursor.expect("<I1>")
-            rows.append((cursor.integer(), cursor.integer(), cursor.integer()))
-        return np.array(rows, np.int32).reshape(-1, 3)
-    data = np.frombuffer(cursor.data, np.int8, offset=cursor.position)
-    # A first pass with nowhere to write, so that a false count allocates nothing.
-    size = _walk_indexes(data, count, np.empty((0, 3), np.int32))
-    if size < 0:
-        raise Damaged("the indexes are damaged, or the file is truncated")
-    indexes = np.empty((count, 3), np.int32)
-    _walk_indexes(data, count, indexes)
-    cursor.position += size
-    return indexes
-
-
-@njit(cache=True, nogil=True)
-def _walk_indexes(data: np.ndarray, count: int, out: np.ndarray) -> int:
-    """Decode `count` entries into `out`, unless it is empty. Return the bytes they take, or -1."""
-    n = t = x = place = 0
-    for row in range(count):
-        if place >= len(data):
-            return -1
-        step = data[np.uint64(place)]
-        if -_MAX_STEP <= step <= _MAX_STEP:
-            t, place = t + step, place + 1
-        elif (
-            step == _ESCAPE and place + 16 <= len(data) and data[place + 1] == data[place + 6] == data[place + 11] == 4
-        ):
-            if len(out):
-                n, t, x = _int32_at(data, place + 2), _int32_at(data, place + 7), _int32_at(data, place + 12)
-            place += 16
-        else:
-            return -1
-        if len(out):
-            out[row, 0], out[row, 1], out[row, 2] = n, t, x
-    return place
-
-
-@njit(cache=True, nogil=True, inline="always")
-def _int32_at(data: np.ndarray, place: int) -> int:
-    low = (data[place] & 0xFF) | (data[place + 1] & 0xFF) << 8 | (data[place + 2] & 0xFF) << 16
-    return low | data[place + 3] << 24

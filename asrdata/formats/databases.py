@@ -9,13 +9,11 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
 import lmdb
 
 from asrdata.errors import DataError
-
-Result = TypeVar("Result")
 
 
 @dataclass
@@ -37,7 +35,7 @@ def read_keys(folder: str | Path) -> list[bytes]:
     return _read(folder, lambda transaction: list(transaction.cursor().iternext(values=False)))
 
 
-def _read(folder: str | Path, reader: Callable[[lmdb.Transaction], Result]) -> Result:
+def _read(folder: str | Path, reader: Callable[[lmdb.Transaction], Any]) -> Any:
     try:
         with _lock, _open(folder).begin() as transaction:
             return reader(transaction)

@@ -25,10 +25,16 @@ class Fst:
         states = len(self.final_costs)
         if not 0 <= self.start < states:
             raise Damaged("a graph has no start state")
-        if len(self.arcs) and not (self.arcs.min() >= 0 and max(self.arcs[:, 0].max(), self.arcs[:, 1].max()) < states):
-            raise Damaged("an arc leads out of its graph")
-        if not self.arcs[:, 2].all():
-            raise Damaged("a graph has an epsilon arc")
+        if not _arcs_fit(self.arcs, states):
+            raise Damaged("an arc leads out of its graph, or has no label")
+
+
+@njit(cache=True, nogil=True)
+def _arcs_fit(arcs: np.ndarray, states: int) -> bool:
+    fit = True
+    for arc in range(len(arcs)):
+        fit &= (0 <= arcs[arc, 0] < states) & (0 <= arcs[arc, 1] < states) & (arcs[arc, 2] > 0)
+    return fit
 
 
 def load_fst(path: Path) -> Fst:

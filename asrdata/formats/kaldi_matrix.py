@@ -6,6 +6,7 @@ command that a file names, so feature archives use this one too.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from numba import njit
@@ -13,14 +14,18 @@ from numba import njit
 from asrdata.formats.kaldi_io import Cursor, Damaged, numbers
 
 MAX_DENSE_VALUES = 1 << 24  # of a sparse matrix, whose dense size the file's size does not bound
+_TILE_ROWS = 128
 
 
 @dataclass(frozen=True)
 class Matrix:
-    """The shape is known at once; the values are decoded only when asked for."""
+    """The shape is known at once; values are decoded only when asked for, and only the rows asked for."""
 
     shape: tuple[int, int]
-    decode: Callable[[], np.ndarray]
+    decode_rows: Callable[[slice], np.ndarray]  # may return a view of the file, which need not be aligned
+
+    def decode(self) -> np.ndarray:
+        return np.require(self.decode_rows(slice(None)), requirements="A")
 
 
 def read_matrix(cursor: Cursor) -> Matrix:
@@ -30,7 +35,7 @@ def read_matrix(cursor: Cursor) -> Matrix:
     if form in ("FM", "DM"):
         shape = _checked_shape(cursor.integer(), cursor.integer())
         values = cursor.array("<f4" if form == "FM" else "<f8", shape[0] * shape[1]).reshape(shape)
-        return Matrix(shape, lambda: np.require(values, requirements="A"))
+        return Matrix(shape, values.__getitem__)
     if form in ("CM", "CM2", "CM3"):
         return _read_compressed(cursor, form)
     if form == "SM":
@@ -64,32 +69,36 @@ def _read_compressed(cursor: Cursor, form: str) -> Matrix:
     if form != "CM":
         codes = cursor.array("<u2" if form == "CM2" else "u1", rows * columns).reshape(shape)
         step = np.float32(span / np.iinfo(codes.dtype).max)
-        return Matrix(shape, lambda: np.float32(low) + codes * step)
+        return Matrix(shape, lambda chosen: np.float32(low) + codes[chosen] * step)
     knot_codes = cursor.array("<u2", 4 * columns).reshape(columns, 4)
     by_column = cursor.array("u1", rows * columns).reshape(columns, rows)
     knots = np.float32(low) + np.float32(span) * np.float32(1 / 65535) * knot_codes
-    return Matrix(shape, lambda: _interpolate(by_column, knots))
+    levels = cache(lambda: _levels(knots))
+    # The copy fetches each column in one run. Fetched tile by tile, every one would be a wait for memory.
+    return Matrix(shape, lambda chosen: _look_up(by_column[:, chosen].copy(), levels()))
 
 
 @njit(cache=True, nogil=True)
-def _interpolate(by_column: np.ndarray, knots: np.ndarray) -> np.ndarray:
-    """Codes 0, 64, 192 and 255 stand for a column's four knots, with straight lines between."""
+def _levels(knots: np.ndarray) -> np.ndarray:
+    """Each column's value for each code. Codes 0, 64, 192 and 255 are its knots, with straight lines between."""
+    levels = np.empty((len(knots), 256), np.float32)
+    for column, knot in enumerate(knots):
+        for piece, first, start, width in ((0, 0, 0, 64), (1, 65, 64, 128), (2, 193, 192, 63)):
+            low, span, step = knot[piece], knot[piece + 1] - knot[piece], 1.0 / width
+            for code in range(first, start + width + 1):
+                levels[column, np.uint64(code)] = low + span * np.float32(code - start) * step
+    return levels
+
+
+@njit(cache=True, nogil=True)
+def _look_up(by_column: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """Transpose in tiles that stay in the cache. The indexes are unsigned, which spares a check for negative ones."""
     columns, rows = by_column.shape
     out = np.empty((rows, columns), np.float32)
-    levels = np.empty((16, 256), np.float32)
-    for first in range(0, columns, 16):  # 16 columns are one cache line of the output
-        count = min(16, columns - first)
-        for column in range(count):
-            knot = knots[first + column]
-            for code in range(256):
-                piece, start, width = (0, 0, 64) if code <= 64 else (1, 64, 128) if code <= 192 else (2, 192, 63)
-                rise = (knot[piece + 1] - knot[piece]) * np.float32(code - start)
-                levels[column, code] = knot[piece] + rise * (1.0 / width)
-        codes = by_column[first : first + count]
-        for row in range(rows):
-            values = out[row, first : first + count]
-            for column in range(count):
-                values[column] = levels[column, codes[column, row]]
+    for first in range(0, rows, _TILE_ROWS):
+        for column in range(np.uint64(columns)):
+            for row in range(np.uint64(first), np.uint64(min(first + _TILE_ROWS, rows))):
+                out[row, column] = levels[column, by_column[column, row]]
     return out
 
 
@@ -107,9 +116,9 @@ def _sparse(rows: list[tuple[int, list[int], list[float]]]) -> Matrix:
     if shape[0] * shape[1] > MAX_DENSE_VALUES:
         raise Damaged(f"a sparse matrix of {shape[0]} x {shape[1]} is over {MAX_DENSE_VALUES:,} values")
 
-    def decode() -> np.ndarray:
-        dense = np.zeros(shape, np.float32)
-        for row, (_, columns, values) in enumerate(rows):
+    def decode(chosen: slice) -> np.ndarray:
+        dense = np.zeros((len(rows[chosen]), shape[1]), np.float32)
+        for row, (_, columns, values) in enumerate(rows[chosen]):
             dense[row, columns] = values
         return dense
 
@@ -133,7 +142,7 @@ def _read_text(cursor: Cursor) -> Matrix:
     if len(set(map(len, rows))) > 1:
         raise Damaged("the rows of a matrix differ in length")
     values = np.stack(rows) if rows else np.empty((0, 0), np.float32)
-    return Matrix((len(values), values.shape[1]), lambda: values)
+    return Matrix((len(values), values.shape[1]), values.__getitem__)
 
 
 def _setting(word: str, prefix: str) -> int:

@@ -11,9 +11,12 @@ from asrdata.batching.plan import Request
 from asrdata.corpora.chain_egs import Shape
 from asrdata.errors import DataError
 from asrdata.formats.chain import Example, Output, read_example_at
+from asrdata.formats.kaldi_matrix import Matrix
 from asrdata.loading.batch import ChainBatch, Supervision
 from asrdata.loading.source import Part, Source
 from asrdata.tables import Table
+
+_BLOCK_VALUES = 1 << 17
 
 
 @dataclass(kw_only=True)
@@ -67,7 +70,7 @@ class ChainSource(Source[ChainPart]):
                 firsts += self._generator(request, place).integers(-1, 2, each)
             ivectors = _values(example, "ivector", each)[:, 0] if shape.ivector_dim else np.empty((each, 0), np.float32)
             out = features[place * each : (place + 1) * each]
-            _splice(_values(example, "input", each), firsts, width, ivectors, out)
+            _splice_in_blocks(example.inputs["input"].matrix, firsts, width, ivectors, out)
         others = examples[0].inputs.keys() - {"input", "ivector"}
         return ChainBatch(
             **self._common(request),
@@ -85,11 +88,23 @@ def _values(example: Example, name: str, sequences: int) -> np.ndarray:
     return np.asarray(matrix.decode(), np.float32).reshape(sequences, -1, matrix.shape[1])
 
 
+def _splice_in_blocks(matrix: Matrix, firsts: np.ndarray, width: int, ivectors: np.ndarray, out: np.ndarray) -> None:
+    """Decode a few sequences at a time, so that their frames are still in the cache when they are spliced."""
+    rows, size = matrix.shape[0] // len(out), matrix.shape[1]
+    count = max(_BLOCK_VALUES // (rows * size), 1)
+    for first in range(0, len(out), count):
+        block = slice(first, first + count)
+        frames = np.asarray(matrix.decode_rows(slice(block.start * rows, block.stop * rows)), np.float32)
+        source, target = frames.reshape(-1, rows, size).view(np.uint8), out[block].view(np.uint8)
+        _splice(source, firsts[block], width, ivectors[block].view(np.uint8), target)
+
+
 @njit(cache=True, nogil=True)
 def _splice(frames: np.ndarray, firsts: np.ndarray, width: int, ivectors: np.ndarray, out: np.ndarray) -> None:
     """Write each output row once: `width` input rows from `firsts[sequence] + row` on, then the ivector.
 
-    The indexes are unsigned and flat, which spares a check for negative ones and a slice per row.
+    It copies bytes, so the frames can stay unaligned in the file. The indexes are unsigned and flat, which
+    spares a check for negative ones and a slice per row.
     """
     _, rows, size = frames.shape
     source, target, span = frames.reshape(-1), out.reshape(-1), np.uint64(width * size)
@@ -131,8 +146,8 @@ def _supervision(outputs: list[Output], shape: Shape) -> Supervision:
         arcs=_joined([graph.arcs for graph in graphs]),
         arc_costs=_joined([graph.arc_costs for graph in graphs]),
         final_costs=_joined([graph.final_costs for graph in graphs]),
-        starts=torch.tensor([graph.start for graph in graphs]),
-        state_counts=torch.tensor([len(graph.final_costs) for graph in graphs]),
-        arc_counts=torch.tensor([len(graph.arcs) for graph in graphs]),
+        starts=torch.from_numpy(np.array([graph.start for graph in graphs], np.int64)),
+        state_counts=torch.from_numpy(np.array([len(graph.final_costs) for graph in graphs], np.int64)),
+        arc_counts=torch.from_numpy(np.array([len(graph.arcs) for graph in graphs], np.int64)),
         alignment_pdfs=_joined(alignments) if is_aligned else None,
     )

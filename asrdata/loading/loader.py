@@ -8,7 +8,8 @@ cannot lose any.
 import logging
 import os
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ from torch.utils.data import DataLoader
 
 from asrdata.batching.plan import Plan, Request
 from asrdata.errors import DataError
-from asrdata.loading.fetch import Fetcher
+from asrdata.loading.fetch import Fetched, Fetcher
 from asrdata.loading.settings import LoaderSettings
 from asrdata.loading.source import Source
 
@@ -33,8 +34,7 @@ class _Requests:
     rank: int
 
     def __iter__(self) -> Iterator[Request]:
-        plan, rank = self.plan, self.rank
-        return (plan.request(step, rank) for step in range(plan.steps))
+        return self.plan.requests(self.rank)
 
 
 class Loader:
@@ -55,25 +55,42 @@ class Loader:
         self._idle.clear()
 
     def _batches(self, plan: Plan) -> Iterator[Any]:
+        with closing(self._fetch(plan, self._ranks()[0])) as results:
+            for fetched in results:
+                if fetched.error:
+                    raise fetched.error
+                self._count(fetched.skipped or {})
+                yield fetched.batch
+
+    def _fetch(self, plan: Plan, rank: int) -> Generator[Fetched, None, None]:
+        if not self.settings.num_workers and not self._pins:  # a DataLoader would add only its time per batch
+            yield from map(self._fetcher.__getitem__, plan.requests(rank))
+            return
         # A pass has its workers to itself, so that a second iterator cannot disturb the first.
         loader = self._idle.pop() if self._idle else self._new_data_loader()
         requests = loader.sampler
         assert isinstance(requests, _Requests)
-        requests.plan, requests.rank = plan, self._ranks()[0]
+        requests.plan, requests.rank = plan, rank
         last = []
         try:
             for step, fetched in enumerate(loader, 1):
-                if fetched.error:
-                    raise fetched.error
-                self._count(fetched.skipped or {})
                 if step < plan.steps:
-                    yield fetched.batch
+                    yield fetched
                 else:
-                    last.append(fetched.batch)
+                    last.append(fetched)
         finally:
             self._idle.append(loader)
             del loader
         yield from last  # after the workers are handed back, because Lightning never asks beyond it
+
+    @property
+    def _fetcher(self) -> Fetcher:
+        may_skip = self.source.training and self.settings.on_error == "skip"
+        return Fetcher(self.source, self.settings.max_skipped if may_skip else None)
+
+    @property
+    def _pins(self) -> bool:
+        return self.settings.pin_memory and torch.accelerator.is_available()
 
     def _count(self, skipped: dict[str, str]) -> None:
         for name in skipped.keys() - self.skipped.keys():
@@ -89,18 +106,17 @@ class Loader:
         # Collected in one reference cycle with this loader, workers would take 5 s each to be stopped.
         weakref.finalize(self, _stop_workers, self._idle, os.getpid())
         settings = self.settings
-        may_skip = self.source.training and settings.on_error == "skip"
         with_workers: dict[str, Any] = {
             "persistent_workers": settings.persistent_workers,
             "prefetch_factor": settings.prefetch_batches,
             "multiprocessing_context": settings.worker_start_method(),
         }
         return DataLoader(
-            Fetcher(self.source, settings.max_skipped if may_skip else None),  # type: ignore[arg-type]
+            self._fetcher,  # type: ignore[arg-type]
             sampler=_Requests(),
             batch_size=None,
             num_workers=settings.num_workers,
-            pin_memory=settings.pin_memory and torch.accelerator.is_available(),
+            pin_memory=self._pins,
             generator=torch.Generator(),  # or each pass would take a number from the model's generator
             **(with_workers if settings.num_workers else {}),
         )

@@ -71,5 +71,5 @@ class Source(ABC, Generic[P]):
         return {
             "ids": [self.rows.id(row) for row in request.rows],
             "split": "+".join(part.name for part in parts),
-            "is_filler": torch.full((len(request.rows),), request.is_filler),
+            "is_filler": torch.from_numpy(np.full(len(request.rows), request.is_filler)),
         }
