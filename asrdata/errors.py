@@ -22,8 +22,8 @@ class AbsentError(DataError):
     """A split's files are not on this machine at all, so a copied store may stand in for them."""
 
 
-class AudioError(DataError):
-    """Audio that cannot be used. `kind` is how `task=check` files it."""
+class ItemError(DataError):
+    """One utterance that cannot be used. `kind` is how `task=check` files it."""
 
     def __init__(self, message: str, kind: str = "unreadable_audio") -> None:
         super().__init__(message)

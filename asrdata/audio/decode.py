@@ -15,7 +15,7 @@ import soxr
 from asrdata.audio.clip import Clip
 from asrdata.audio.flac import decode_plain_flac
 from asrdata.audio.integrity import check_header, declares_length, truncated
-from asrdata.errors import AudioError, DataError
+from asrdata.errors import DataError, ItemError
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ def decode(clip: Clip) -> tuple[np.ndarray, int]:
             start = round(clip.offset * rate)
             stop = file.frames if clip.duration is None else start + round(clip.duration * rate)
             if start >= file.frames or stop > file.frames + DURATION_TOLERANCE_SECONDS * rate:
-                raise AudioError(
+                raise ItemError(
                     f"{clip.path} lasts {file.frames / rate:.2f} s, so it has no segment from "
                     f"{clip.offset:.2f} to {stop / rate:.2f} s. Correct the offset or the duration.",
                     "wrong_duration",
@@ -97,9 +97,9 @@ def _open(clip: Clip) -> Iterator[soundfile.SoundFile]:
     except (soundfile.LibsndfileError, TypeError) as error:
         path = Path(clip.path)
         if not clip.is_command and not path.is_file():
-            raise AudioError(f"The audio file {path} does not exist.", "missing_audio") from None
+            raise ItemError(f"The audio file {path} does not exist.", "missing_audio") from None
         if not clip.is_command and path.stat().st_size == 0:
-            raise AudioError(f"{path} is empty (0 bytes). Copy it again, or leave it out.", "empty_audio") from None
+            raise ItemError(f"{path} is empty (0 bytes). Copy it again, or leave it out.", "empty_audio") from None
         cause = getattr(error, "error_string", str(error)).rstrip(".")
         raise DataError(f"{path} is truncated or is not readable audio ({cause}). Copy it again.") from None
 

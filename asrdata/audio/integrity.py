@@ -7,7 +7,7 @@ from pathlib import Path
 import soundfile
 
 from asrdata.audio.clip import Clip
-from asrdata.errors import AudioError, DataError
+from asrdata.errors import DataError, ItemError
 
 _UNKNOWN_FRAMES = 2**63 - 1
 _UNSET_WAV_BYTES = 0x7FFF0000  # a program that writes to a pipe declares about 2 or 4 GiB
@@ -16,7 +16,7 @@ _SPHERE_COUNT = re.compile(rb"sample_count -i (\d+)")
 
 
 def truncated(path: str) -> DataError:
-    return AudioError(
+    return ItemError(
         f"{path} is truncated or damaged: it has less audio than it declares. Copy it again.", "truncated_audio"
     )
 
@@ -30,7 +30,7 @@ def check_header(file: soundfile.SoundFile, clip: Clip) -> None:
     if file.frames == _UNKNOWN_FRAMES or _is_cut_off(file, clip):
         raise truncated(clip.path)
     if file.frames == 0:
-        raise AudioError(f"{clip.path} is empty: it holds no samples. Copy it again, or leave it out.", "empty_audio")
+        raise ItemError(f"{clip.path} is empty: it holds no samples. Copy it again, or leave it out.", "empty_audio")
 
 
 def declares_length(file: soundfile.SoundFile, clip: Clip) -> bool:

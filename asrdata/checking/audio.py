@@ -6,8 +6,9 @@ import numpy as np
 
 from asrdata.audio import Clip, decode
 from asrdata.audio.decode import DURATION_TOLERANCE_SECONDS
+from asrdata.checking.problem import kind_of
 from asrdata.corpora.corpus import Corpus, Utterance
-from asrdata.errors import AudioError, DataError
+from asrdata.errors import DataError
 from asrdata.fingerprints import fingerprint
 
 _SILENT_PEAK = 1e-4  # -80 dB, or three steps of 16-bit audio
@@ -38,7 +39,7 @@ def hear(corpus: Corpus, utterance: Utterance) -> Heard:
             Clip(path, utterance.offset, utterance.duration, utterance.channel, utterance.is_command)
         )
     except DataError as error:
-        return Heard(faults=[(error.kind if isinstance(error, AudioError) else "unreadable_audio", str(error))])
+        return Heard(faults=[(kind_of(error, "unreadable_audio"), str(error))])
 
     heard, magnitudes = Heard(len(samples), rate, fingerprint(samples)), np.abs(samples)
     seconds = len(samples) / rate

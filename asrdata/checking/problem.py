@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass, field
 
+from asrdata.errors import DataError, ItemError
+
 # An error would stop a run or falsify a score. Anything else is a warning.
 _ERRORS = frozenset(
     {
         "unreadable_split",
+        "unreadable_row",
         "missing_audio",
         "missing_transcript",
         "unreadable_audio",
@@ -35,3 +38,7 @@ class Problem:
     def __str__(self) -> str:
         place = "" if self.file in self.message else f"{self.file}: "
         return f"{self.severity}: {self.kind}: {place}{self.message} [{self.split} {self.id}]".replace(" ]", "]")
+
+
+def kind_of(error: DataError, default: str) -> str:
+    return error.kind if isinstance(error, ItemError) else default

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PurePosixPath
 
-from asrdata.corpora.corpus import Utterance, audio_by_stem, find_root
+from asrdata.corpora.corpus import Utterance, audio_by_stem, bad_row, find_root
 from asrdata.errors import AbsentError, DataError, check_choice, check_range
 from asrdata.formats.lines import read_lines
 
@@ -26,7 +26,7 @@ class An4:
     def read(self, split: str) -> Iterator[Utterance]:
         check_choice("an AN4 split", split, ("train", "dev", "test"))
         utterances = list(self._read_list("test" if split == "test" else "train"))
-        speakers = sorted({utterance.speaker for utterance in utterances})
+        speakers = sorted({utterance.speaker for utterance in utterances if not utterance.fault})
         count = 0 if split == "test" else self.dev_speakers
         # Names start with f or m, so even spacing holds out both women and men.
         held_out = {speakers[(2 * n + 1) * len(speakers) // (2 * count)] for n in range(count) if speakers}
@@ -42,9 +42,11 @@ class An4:
         unclaimed = dict(folders)
         audio_in = cache(lambda folder: audio_by_stem(folder) if folder and folder.is_dir() else {})
         for number, line in read_lines(transcripts):
+            origin = f"{transcripts}:{number}"
             if not (match := _TRANSCRIPT.fullmatch(line)):
-                raise DataError(f"{transcripts}:{number}: expected `WORDS (id)`, not {line[:60]!r}.")
-            name, origin = match["id"], f"{transcripts}:{number}"
+                yield bad_row(DataError(f"{origin}: expected `WORDS (id)`, not {line[:60]!r}."), origin)
+                continue
+            name = match["id"]
             unclaimed.pop(name, None)
             audio = audio_in(folders.get(name)).get(name)
             yield Utterance(id=name, audio=audio, text=match["text"].strip(), speaker=_speaker(name), origin=origin)

@@ -33,6 +33,12 @@ class Utterance:
     frames: int = 0  # above 0, `audio` holds features, which the corpus's `read_features` returns
     key: str = ""  # where in `audio` those features are
     labels: Sequence[int] = ()  # token ids stored with the corpus
+    fault: DataError | None = None  # what is wrong with its row: raised unless it is excluded or being checked
+
+
+def bad_row(fault: DataError, origin: str, name: str = "") -> Utterance:
+    """Stand in for a row that cannot be read, so that the rows after it can. Without an id it is `file:line`."""
+    return Utterance(id=name or Path(origin).name, audio=None, text=None, origin=origin, fault=fault)
 
 
 @runtime_checkable

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from asrdata.corpora.corpus import Utterance, find_entry, find_root
+from asrdata.corpora.corpus import Utterance, bad_row, find_entry, find_root
 from asrdata.errors import DataError, check_choice
 from asrdata.formats import torch7
 from asrdata.formats.databases import read_keys, read_value
@@ -45,15 +45,19 @@ class DeepSpeechLmdb:
             raise DataError(f"{databases['spect']}: the key {odd[0]!r} is not a number.")
         features = str(databases["spect"] / "data.mdb")
         for key in map(bytes.decode, sorted(keys["spect"], key=int)):
-            yield Utterance(
-                id=f"{Path(split).name}/{key}",
-                audio=features,
-                key=key,
-                frames=len(self.read_features(features, key)),
-                text=_transcript(databases["trans"], key),
-                labels=_labels(databases["label"], key) if "label" in databases else (),
-                origin=_place(databases["trans"], key),
-            )
+            name, origin = f"{Path(split).name}/{key}", _place(databases["trans"], key)
+            try:
+                yield Utterance(
+                    id=name,
+                    audio=features,
+                    key=key,
+                    frames=len(self.read_features(features, key)),
+                    text=_transcript(databases["trans"], key),
+                    labels=_labels(databases["label"], key) if "label" in databases else (),
+                    origin=origin,
+                )
+            except DataError as error:
+                yield bad_row(error, origin, name)
 
     def read_features(self, path: str, key: str) -> np.ndarray:
         folder = Path(path).parent

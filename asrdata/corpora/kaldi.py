@@ -2,18 +2,19 @@
 
 import math
 import shlex
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
-from asrdata.corpora.corpus import Utterance, find_entry
-from asrdata.errors import DataError
+from asrdata.corpora.corpus import Utterance, bad_row, find_entry
+from asrdata.errors import DataError, ItemError
 from asrdata.formats.kaldi_io import Cursor, Damaged, open_archive, read_scp, reading
 from asrdata.formats.kaldi_matrix import Matrix, parse_range, read_matrix
 from asrdata.formats.lines import read_keyed_lines
 
+_MAX_CHANNELS = 1024  # libsndfile's
 Entries = dict[str, tuple[str, str]]  # key -> (the rest of its line, the file and line)
 
 
@@ -31,12 +32,13 @@ class KaldiData:
 
     def read(self, split: str) -> Iterator[Utterance]:
         folder = find_entry(self.root, split)
-        texts = _entries(folder / "text")
-        speakers = _entries(folder / "utt2spk") if (folder / "utt2spk").exists() else {}
+        texts = yield from _entries(folder / "text")
+        speakers = (yield from _entries(folder / "utt2spk")) if (folder / "utt2spk").exists() else {}
         unclaimed = dict(texts)
         for utterance in self._features(folder) if self.precomputed else self._audio(folder):
             unclaimed.pop(utterance.id, None)
-            utterance.text = texts[utterance.id][0] if utterance.id in texts else None
+            if utterance.id in texts and not utterance.fault:
+                utterance.text = texts[utterance.id][0]
             utterance.speaker = speakers.get(utterance.id, ("",))[0]
             yield utterance
         for name, (text, origin) in unclaimed.items():
@@ -44,50 +46,46 @@ class KaldiData:
 
     def read_features(self, path: str, key: str) -> np.ndarray:
         offset, _, chosen = key.partition(" ")
-        matrix, cut = _matrix(path, int(offset), chosen, "a matrix")
-        return matrix.decode()[cut]
+        matrix, (rows, columns) = _matrix(path, int(offset), chosen, "a matrix")
+        return np.require(matrix.decode_rows(rows)[:, columns], requirements="A")
 
     def _root(self) -> Path:
         return Path(self.root or ".").expanduser().absolute()
 
     def _features(self, folder: Path) -> Iterator[Utterance]:
         for number, name, archive, offset, chosen in read_scp(folder / "feats.scp", self._root()):
-            utterance = Utterance(id=name, audio=None, text=None, origin=f"{folder / 'feats.scp'}:{number}")
-            if archive.is_file():
+            origin = f"{folder / 'feats.scp'}:{number}"
+            if not archive.is_file():
+                origin += f" ({archive} does not exist; relative paths start from corpus.root)"
+                yield Utterance(id=name, audio=None, text=None, origin=origin)
+                continue
+            try:
                 _, (rows, _) = _matrix(str(archive), offset, chosen, name)
-                utterance.audio, utterance.key, utterance.frames = (
-                    archive,
-                    f"{offset} {chosen}",
-                    rows.stop - rows.start,
-                )
+            except DataError as error:
+                yield bad_row(error, origin, name)
             else:
-                utterance.origin += f" ({archive} does not exist; relative paths start from corpus.root)"
-            yield utterance
+                key, frames = f"{offset} {chosen}", rows.stop - rows.start
+                yield Utterance(id=name, audio=archive, text=None, key=key, frames=frames, origin=origin)
 
     def _audio(self, folder: Path) -> Iterator[Utterance]:
         if not (folder / "wav.scp").exists():
             if (folder / "feats.scp").exists():
                 raise DataError(f"{folder} has no wav.scp. To train on its feats.scp, set features=precomputed.")
             return
-        recordings = _entries(folder / "wav.scp")
-        if not (folder / "segments").exists():
+        is_segmented = (folder / "segments").exists()
+        recordings = yield from _entries(folder / "wav.scp", of_utterances=not is_segmented)
+        if not is_segmented:
             yield from (self._recording(name, *entry) for name, entry in recordings.items())
             return
-        for name, (line, origin) in _entries(folder / "segments").items():
+        segments = yield from _entries(folder / "segments")
+        for name, (line, origin) in segments.items():
             try:
-                recording, *times = line.split()
-                start, end, *channel = map(float, times)
-            except ValueError:
-                raise DataError(f"{origin}: expected `utterance recording start end`.") from None
-            if not (0 <= start < math.inf and (start < end < math.inf or end == -1)):
-                raise DataError(f"{origin}: a segment from {start:g} to {end:g} s is impossible.")
-            if recording not in recordings:
-                raise DataError(f"{origin}: the recording {recording} is not in wav.scp.")
-            utterance = self._recording(name, *recordings[recording])
-            utterance.offset, utterance.origin = start, origin
-            utterance.duration = None if end == -1 else round(end - start, 9)
-            utterance.channel = int(channel[0]) if channel else None
-            yield utterance
+                recording, start, duration, channel = _segment(line, recordings)
+            except DataError as error:
+                yield bad_row(DataError(f"{origin}: {error}"), origin, name)
+            else:
+                whole = self._recording(name, *recordings[recording])
+                yield replace(whole, offset=start, duration=duration, channel=channel, origin=origin)
 
     def _recording(self, name: str, location: str, origin: str) -> Utterance:
         if not location.endswith("|"):
@@ -100,13 +98,32 @@ class KaldiData:
         return Utterance(id=name, audio=command, is_command=True, text=None, origin=origin)
 
 
-def _entries(path: Path) -> Entries:
+def _entries(path: Path, of_utterances: bool = True) -> Generator[Utterance, None, Entries]:
+    """Return a file's lines by key, yielding a bad row for each that repeats a key."""
     entries: Entries = {}
     for number, key, rest in read_keyed_lines(path):
+        origin = f"{path}:{number}"
         if key in entries:
-            raise DataError(f"{path}:{number}: the id {key} is a duplicate of {entries[key][1]}.")
-        entries[key] = rest, f"{path}:{number}"
+            fault = ItemError(f"{origin}: the id {key} is a duplicate of {entries[key][1]}.", "duplicate_id")
+            yield bad_row(fault, origin, key if of_utterances else "")
+        entries.setdefault(key, (rest, origin))
     return entries
+
+
+def _segment(line: str, recordings: Entries) -> tuple[str, float, float | None, int | None]:
+    """Return the recording, offset, duration and channel."""
+    try:
+        recording, first, last, *channels = line.split()
+        start, end, channel = float(first), float(last), int(channels[0]) if channels else None
+    except ValueError:
+        raise DataError("expected `utterance recording start end`.") from None
+    if not (0 <= start < math.inf and (start < end < math.inf or end == -1)):
+        raise DataError(f"a segment from {start:g} to {end:g} s is impossible.")
+    if not 0 <= (channel or 0) < _MAX_CHANNELS:
+        raise DataError(f"the channel {channel} is impossible.")
+    if recording not in recordings:
+        raise DataError(f"the recording {recording} is not in wav.scp.")
+    return recording, start, None if end == -1 else round(end - start, 9), channel
 
 
 def _matrix(path: str, offset: int, chosen: str, name: str) -> tuple[Matrix, tuple[slice, slice]]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from asrdata.corpora.corpus import Utterance, find_entry
+from asrdata.corpora.corpus import Utterance, bad_row, find_entry
 from asrdata.errors import DataError
 from asrdata.formats.lines import read_json_lines
 
@@ -27,13 +27,14 @@ class LhotseCuts:
     def read(self, split: str) -> Iterator[Utterance]:
         path = find_entry(self.root, split)
         for number, cut in read_json_lines(path):
+            origin = f"{path}:{number}"
             try:
-                yield self._utterance(cut, f"{path}:{number}")
+                yield bad_row(cut, origin) if isinstance(cut, DataError) else self._utterance(cut, origin)
+            except DataError as error:
+                yield bad_row(error, origin)
             except (KeyError, TypeError, ValueError, AttributeError) as error:
-                raise DataError(
-                    f"{path}:{number}: expected a lhotse cut with a recording, but {error!r}. Give a cuts "
-                    "manifest, not recordings or supervisions."
-                ) from None
+                cause = f"{origin}: expected a lhotse cut with a recording, but {error!r}."
+                yield bad_row(DataError(f"{cause} Give a cuts manifest, not recordings or supervisions."), origin)
 
     def _utterance(self, cut: dict[str, Any], origin: str) -> Utterance:
         def refuse(cause: str) -> DataError:

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from asrdata.audio import AUDIO_SUFFIXES
-from asrdata.corpora.corpus import Utterance, find_entry
-from asrdata.errors import DataError
+from asrdata.corpora.corpus import Utterance, bad_row, find_entry
+from asrdata.errors import DataError, ItemError
 from asrdata.formats.delimited import column_key, read_delimited
 from asrdata.formats.lines import read_json_lines, read_lines
 
@@ -59,7 +59,7 @@ class ManifestFiles:
         chosen = {field: name for field in _NAMES if (name := getattr(self, f"{field}_column", None))}
         names = _NAMES | {field: (column_key(name),) for field, name in chosen.items()}
         kinds = {suffix.lower() for suffix in path.suffixes}
-        records: Iterator[tuple[int, Mapping[str, Any]]]
+        records: Iterator[tuple[int, Mapping[str, Any] | DataError]]
         if kinds & {".json", ".jsonl"} or next(read_lines(path), (0, "{"))[1].startswith("{"):
             records = read_json_lines(path)
         else:
@@ -67,22 +67,16 @@ class ManifestFiles:
             records = read_delimited(path, required)
         layouts: dict[tuple[str, ...], tuple[dict[str, str], str]] = {}
         for number, record in records:
+            origin = f"{path}:{number}"
+            if isinstance(record, DataError):
+                yield bad_row(record, origin)
+                continue
             if (keys := tuple(record)) not in layouts:
                 layouts[keys] = _columns(keys, names), self._audio_dir(path, keys)
             columns, folder = layouts[keys]
             row = {field: record[key] for field, key in columns.items() if record[key] is not None}
-            origin = f"{path}:{number}"
-            for field in ("audio", "text"):
-                if not isinstance(row.get(field), str) or (field == "audio" and not row[field].strip()):
-                    raise DataError(
-                        f"{origin}: {columns.get(field, names[field][0])!r} is missing or is not text. If it "
-                        f"has another name, set corpus.{field}_column."
-                    )
-            if not row["text"].strip() and "." not in row["audio"]:
-                raise DataError(f"{origin}: {row['audio'][:40]!r} is no audio file and has no text. Is it a total row?")
-            if "\n" in row["text"] and _SWALLOWED_ROW.search(row["text"]):
-                raise DataError(f'{origin}: the text seems to swallow the rows below it. Look for a stray ".')
-            yield self._utterance(row, folder, origin)
+            fault = _fault(row, columns, names, origin)
+            yield bad_row(fault, origin) if fault else self._utterance(row, folder, origin)
 
     def _audio_dir(self, path: Path, keys: tuple[str, ...]) -> str:
         if self.audio_dir is not None:
@@ -95,11 +89,11 @@ class ManifestFiles:
         written = _DATA_ROOT.sub("", row["audio"].strip()).replace("\\", "/")
         if folder.endswith("clips"):
             written = written.removeprefix("clips/")
-        offset, duration = _seconds(row, "offset", origin), _seconds(row, "duration", origin)
-        if duration == 0:
-            raise DataError(f"{origin}: the duration is 0. Correct it, or leave it empty.")
-        if offset is None:
-            offset, duration = _segment(row, duration, origin)
+        offset = duration = fault = None
+        try:
+            offset, duration = _times(row, origin)
+        except DataError as error:
+            fault = ItemError(str(error), "wrong_duration")
         stem = os.path.splitext(written.rpartition("/")[2])[0]  # noqa: PTH122
         name = str(row.get("id", "")).strip()
         return Utterance(
@@ -111,6 +105,7 @@ class ManifestFiles:
             offset=offset,
             duration=duration if self.use_durations or offset is not None else None,
             origin=origin,
+            fault=fault,
         )
 
 
@@ -118,6 +113,28 @@ def _columns(keys: tuple[str, ...], names: Mapping[str, tuple[str, ...]]) -> dic
     present = {column_key(key): key for key in keys}
     found = {field: [present[name] for name in known if name in present] for field, known in names.items()}
     return {field: matches[0] for field, matches in found.items() if matches}
+
+
+def _fault(
+    row: Mapping[str, Any], columns: Mapping[str, str], names: Mapping[str, tuple[str, ...]], origin: str
+) -> DataError | None:
+    """Return why a row has no audio and text to give."""
+    for field, kind in (("audio", "missing_audio"), ("text", "missing_transcript")):
+        if not isinstance(row.get(field), str) or (field == "audio" and not row[field].strip()):
+            name, remedy = columns.get(field, names[field][0]), f"If it has another name, set corpus.{field}_column."
+            return ItemError(f"{origin}: {name!r} is missing or is not text. {remedy}", kind)
+    if not row["text"].strip() and "." not in row["audio"]:
+        return DataError(f"{origin}: {row['audio'][:40]!r} is no audio file and has no text. Is it a total row?")
+    if "\n" in row["text"] and _SWALLOWED_ROW.search(row["text"]):
+        return DataError(f'{origin}: the text seems to swallow the rows below it. Look for a stray ".')
+    return None
+
+
+def _times(row: Mapping[str, Any], origin: str) -> tuple[float | None, float | None]:
+    offset, duration = _seconds(row, "offset", origin), _seconds(row, "duration", origin)
+    if duration == 0:
+        raise DataError(f"{origin}: the duration is 0. Correct it, or leave it empty.")
+    return _segment(row, duration, origin) if offset is None else (offset, duration)
 
 
 def _segment(row: Mapping[str, Any], duration: float | None, origin: str) -> tuple[float | None, float | None]:

@@ -96,6 +96,8 @@ def _checked(utterances: Iterator[Utterance], split: str, text_only: bool) -> It
     faults, good, has_audio = [], 0, False
     first = list(islice(utterances, 1))  # a download or the demo has its own bar, which ends before this one
     for utterance in progress(chain(first, utterances), f"Listing {Path(split).name}", unit=" utterances", delay=1):
+        if utterance.fault:
+            raise utterance.fault
         has_audio |= utterance.audio is not None
         if text_only:
             utterance.audio = utterance.duration = utterance.offset = None

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from asrdata.corpora.corpus import Utterance, audio_by_stem, find_root
+from asrdata.corpora.corpus import Utterance, audio_by_stem, bad_row, find_root
 from asrdata.errors import AbsentError, ConfigError, DataError, check_choice, suggest
 from asrdata.formats.lines import read_keyed_lines
 from asrdata.formats.slots import OUTSIDE, read_slot_names, split_labelled
@@ -46,27 +46,18 @@ class Snips:
         for number, name, line in read_keyed_lines(root / LABEL_FILE):
             origin = f"{root / LABEL_FILE}:{number}"
             if not (match := _ID.fullmatch(name)):
-                raise DataError(f"{origin}: {name[:60]!r} is not of the form <Speaker>-snips-<split>-<n>.")
-            if match["split"] != split:
-                continue
-            present.add(speaker := match["speaker"])
-            if speaker in speakers:
-                words, labels, intent = _parse(line, slots, origin)
-                unclaimed.pop(name, None)
-                yield Utterance(
-                    id=name,
-                    audio=audio.get(name),
-                    text=" ".join(words),
-                    speaker=speaker,
-                    slots=labels,
-                    intent=intent,
-                    origin=origin,
-                )
-            elif speaker not in known and lists[split] is None:
-                raise DataError(
-                    f"{origin}: the speaker {speaker!r} is unknown.{suggest(speaker, known)} To use other "
-                    f"voices than SUPERB's, set corpus.{split}_speakers."
-                )
+                cause = f"{name[:60]!r} is not of the form <Speaker>-snips-<split>-<n>."
+                yield bad_row(DataError(f"{origin}: {cause}"), origin)
+            elif match["split"] == split:
+                present.add(speaker := match["speaker"])
+                if speaker in speakers:
+                    unclaimed.pop(name, None)
+                    bare = Utterance(id=name, audio=audio.get(name), text=None, speaker=speaker, origin=origin)
+                    yield _labelled(bare, line, slots)
+                elif speaker not in known and lists[split] is None:
+                    cause = f"the speaker {speaker!r} is unknown.{suggest(speaker, known)}"
+                    remedy = f"To use other voices than SUPERB's, set corpus.{split}_speakers."
+                    yield bad_row(DataError(f"{origin}: {cause} {remedy}"), origin, name)
         for speaker in lists[split] or ():
             if speaker not in present:
                 raise ConfigError(
@@ -84,15 +75,20 @@ class Snips:
         return root
 
 
-def _parse(line: str, slots: set[str], origin: str) -> tuple[list[str], list[str], str]:
+def _labelled(utterance: Utterance, line: str, slots: set[str]) -> Utterance:
+    try:
+        words, labels, intent = _parse(line, slots)
+    except DataError as error:
+        return replace(utterance, fault=DataError(f"{utterance.origin}: {error}"))
+    return replace(utterance, text=" ".join(words), slots=labels, intent=intent)
+
+
+def _parse(line: str, slots: set[str]) -> tuple[list[str], list[str], str]:
     # The tab is found by the EOS before it, since editors turn tabs into spaces.
     if not (match := _SENTENCE.fullmatch(line)):
-        raise DataError(f"{origin}: expected `<id> BOS <words> EOS<TAB>O <labels> <intent>`.")
-    try:
-        words, labels, intent = split_labelled(f"{' '.join(match[1].split())}\t{match[2]}")
-    except DataError as error:
-        raise DataError(f"{origin}: {error}") from None
+        raise DataError("expected `<id> BOS <words> EOS<TAB>O <labels> <intent>`.")
+    words, labels, intent = split_labelled(f"{' '.join(match[1].split())}\t{match[2]}")
     for label in labels:
         if label not in slots:
-            raise DataError(f"{origin}: the slot {label!r} is not in slots.txt.{suggest(label, slots)}")
+            raise DataError(f"the slot {label!r} is not in slots.txt.{suggest(label, slots)}")
     return words, labels, intent

@@ -13,18 +13,16 @@ from asrdata.batching import Sizes
 from asrdata.corpora.manifest import Manifest
 from asrdata.corpora.scan import first_duplicate, scan
 from asrdata.datamodules.statistics import global_statistics, stored_statistics
+from asrdata.datamodules.storing import SpeechStores
 from asrdata.datamodules.tokenizing import TokenizingDataModule
-from asrdata.errors import AbsentError, ConfigError, DataError
-from asrdata.features import FeaturePipeline, Precomputed, Waveform
+from asrdata.errors import ConfigError, DataError
+from asrdata.features import FeaturePipeline, Precomputed
 from asrdata.features.pipeline import Statistics
-from asrdata.fingerprints import code_digest, settings_of
 from asrdata.loading.accelerator import PendingBatch, WaveSource
 from asrdata.loading.source import Rows
 from asrdata.loading.speech import SpeechPart, SpeechSource
 from asrdata.stores import LmdbStore
-from asrdata.stores.build import Blueprint, finished_store
-from asrdata.stores.speech import find_copied_store, speech_blueprint
-from asrdata.tables import Table
+from asrdata.stores.build import Blueprint
 from asrdata.text import DictionaryTokenizer
 from asrdata.text.tokenized import Tokenized, tokenize
 
@@ -44,6 +42,7 @@ class SpeechDataModule(TokenizingDataModule[SpeechPart]):
         self.features, self.augment, self.store = features or FeaturePipeline(), augment or Augment(), store
         if not isinstance(self.augment, Augment):
             raise ConfigError("Name your own transform in augment.waveform_transforms or augment.feature_transforms.")
+        self._stores = SpeechStores(store, self.features, self.cache) if store else None
         self._check_augmentation()
 
     @property
@@ -130,30 +129,11 @@ class SpeechDataModule(TokenizingDataModule[SpeechPart]):
         return facts | super().facts(roles)
 
     def blueprint(self, part: SpeechPart) -> Blueprint | None:
-        if self.store is None or part.is_unchecked:
-            return None
-        extractor, plain = self.features.extractor, replace(part, store=None)
-
-        def compute(row: int) -> np.ndarray:
-            if self._stores_waves and not isinstance(extractor, Precomputed):
-                return plain.wave(row, extractor.sample_rate)
-            return plain.features(row, extractor)
-
-        return speech_blueprint(part.name, part.listing, part.manifest, self._store_settings, compute, self.cache)
+        return self._stores.blueprint(part) if self._stores and not part.is_unchecked else None
 
     def _open(self, entry: str) -> SpeechPart:
-        name, listing, manifest, copy = self.splits.name(entry), self.listing(entry), None, None
-        try:
-            manifest = scan(listing, self.cache)
-            if self.store and self.store.dir and not any(Path(file).exists() for file in manifest.files()):
-                raise AbsentError(f"The audio of {name} is not here: {manifest.paths.text(0)} does not exist.")
-        except AbsentError as absence:
-            # Only from a folder that the user named: in the cache, a mistyped root would find another corpus.
-            if not (self.store and self.store.dir):
-                raise
-            home = self.store.folder(self.cache)
-            copy = find_copied_store(home, name, listing, self._store_settings, manifest, absence)
-            manifest = Manifest(Table(copy.folder / "manifest"))
+        name, listing = self.splits.name(entry), self.listing(entry)
+        manifest, copy = self._stores.open_split(name, listing) if self._stores else (scan(listing, self.cache), None)
         if manifest.holds_features != isinstance(self.features.extractor, Precomputed):
             held, remedy = ("features", "precomputed") if manifest.holds_features else ("audio", "fbank")
             raise ConfigError(f"The split {name} holds {held}, which these features cannot use. Set features={remedy}.")
@@ -168,9 +148,8 @@ class SpeechDataModule(TokenizingDataModule[SpeechPart]):
         )
 
     def _attach_stores(self, rows: Rows[SpeechPart]) -> None:
-        for part in rows.parts:
-            if self.store and part.store is None and (blueprint := self.blueprint(part)):
-                part.store = finished_store(blueprint, self.store, self.cache)
+        if self._stores:
+            self._stores.attach(rows)
 
     def _texts(self, entry: str) -> tuple[str, Iterable[str]]:
         part = self.part(entry)
@@ -225,26 +204,11 @@ class SpeechDataModule(TokenizingDataModule[SpeechPart]):
         has_plain_frames = self.features.unit == "frames" and not self.features.padded_seconds
         return self.augment.use_speed and self.augment.speed_method == "stretch" and has_plain_frames
 
-    @property
-    def _stores_waves(self) -> bool:
-        if self.store is None or isinstance(self.features.extractor, Precomputed):
-            return False
-        needs_waves = isinstance(self.features.extractor, Waveform) or self.features.compute_on == "accelerator"
-        return needs_waves or self.store.content == "waveforms"
-
-    @property
-    def _store_settings(self) -> dict[str, Any]:
-        assert self.store is not None
-        extractor = self.features.extractor
-        if self._stores_waves and not isinstance(extractor, Precomputed):
-            return {"features": settings_of(Waveform(sample_rate=extractor.sample_rate)), "dtype": "int16"}
-        own_code = {"code": digest} if (digest := code_digest(extractor)) else {}
-        return {"features": settings_of(extractor) | own_code, "dtype": self.store.dtype}
-
     def _check_augmentation(self) -> None:
         augment, is_precomputed = self.augment, isinstance(self.features.extractor, Precomputed)
         resamples = set(augment.speed_factors) != {1} and not self._stretches
-        if (resamples or augment.waveform_transforms) and (is_precomputed or (self.store and not self._stores_waves)):
+        lacks_waves = is_precomputed or (self._stores and not self._stores.wave_rate)
+        if (resamples or augment.waveform_transforms) and lacks_waves:
             what = "augment.waveform_transforms" if augment.waveform_transforms else "Speed perturbation"
             remedies = [] if is_precomputed else ["store.content=waveforms"]
             remedies += [

@@ -54,7 +54,7 @@ class TextDataModule(TokenizingDataModule[TextPart]):
         if (path := self._text_file(entry)) is None:
             return self._manifest(entry).fingerprint, self._transcripts(self._manifest(entry))
         if isinstance(self.given_tokenizer, SlotTokenizer):
-            raise self._no_slots()
+            raise self.no_slots()
         name = self.splits.name(entry)
         key = fingerprint(self.cache.contents_digest([path]), self.first_word_is_id, sorted(self._excluded_lines(name)))
         return key, (text for _, text in self._lines(path, name))

@@ -81,17 +81,17 @@ class TokenizingDataModule(DataModule[P]):
     def _slot_names(self) -> list[str]:
         manifest = self._any_manifest()
         if manifest is None or not manifest.slot_names:
-            raise self._no_slots()
+            raise self.no_slots()
         return manifest.slot_names
 
     def _transcripts(self, manifest: Manifest) -> Iterator[str]:
         if not isinstance(self.given_tokenizer, SlotTokenizer):
             return manifest.texts.texts()
         if not manifest.slot_names:
-            raise self._no_slots()
+            raise self.no_slots()
         return (manifest.transcript(row, with_slots=True) for row in range(len(manifest)))
 
-    def _no_slots(self) -> ConfigError:
+    def no_slots(self) -> ConfigError:
         return ConfigError(
             f"{type(self.given_tokenizer).__name__} needs slot labels, but this corpus has no slots. Use "
             "corpus=snips, or a plain tokenizer such as tokenizer=character."

@@ -19,8 +19,10 @@ def column_key(name: str) -> str:
     return "_".join(re.findall(r"[^\W_]+", name.casefold()))
 
 
-def read_delimited(path: Path, required: Mapping[str, Sequence[str]]) -> Iterator[tuple[int, dict[str, str]]]:
-    """Yield the line number and cells of each row that is not empty.
+def read_delimited(
+    path: Path, required: Mapping[str, Sequence[str]]
+) -> Iterator[tuple[int, dict[str, str] | DataError]]:
+    """Yield the line number of each row that is not empty, with its cells or with what is wrong with it.
 
     The header is the first line that, under some delimiter, has a name from each list in `required`, whose
     keys are the settings to suggest otherwise. Lines above it, such as a title, are skipped.
@@ -37,11 +39,10 @@ def read_delimited(path: Path, required: Mapping[str, Sequence[str]]) -> Iterato
         unnamed = (cell for name, cell in zip(header, cells, strict=False) if not name.strip())
         # An unnamed first column is a data frame's index. Text in any other has spilled from its own.
         if any(cell.strip() for cell in (*cells[len(header) :], *islice(unnamed, not header[0].strip(), None))):
-            raise DataError(
-                f"{path}:{number}: the row has more cells than the header has names. Put quotes round any "
-                f"text that holds {delimiter!r}."
-            )
-        yield number, dict(zip(header, cells, strict=False))
+            remedy = f"Put quotes round any text that holds {delimiter!r}."
+            yield number, DataError(f"{path}:{number}: the row has more cells than the header has names. {remedy}")
+        else:
+            yield number, dict(zip(header, cells, strict=False))
 
 
 def _find_header(path: Path, required: Mapping[str, Sequence[str]]) -> tuple[int, str, list[str]]:

@@ -41,18 +41,22 @@ def read_keyed_lines(path: Path) -> Iterator[tuple[int, str, str]]:
         yield number, key, rest[0] if rest else ""
 
 
-def read_json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    for number, line in read_lines(path):
-        try:
-            record = json.loads(line)
-        except (ValueError, RecursionError) as error:
-            cause = getattr(error, "msg", "it is nested too deeply or holds too long a number")
-            raise DataError(f"{path}:{number}: expected one JSON object per line ({cause}).") from None
-        if not isinstance(record, dict):
-            raise DataError(f"{path}:{number}: expected one JSON object per line, not {line[:40]!r}.")
-        if "\\ud" in line.lower() and not _is_utf8(json.dumps(record, ensure_ascii=False)):
-            raise DataError(f"{path}:{number}: an escape such as \\ud800 is only half of a character.")
-        yield number, record
+def read_json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any] | DataError]]:
+    """Yield each line's number with its object, or with what is wrong with it."""
+    return ((number, _json_object(line, f"{path}:{number}")) for number, line in read_lines(path))
+
+
+def _json_object(line: str, origin: str) -> dict[str, Any] | DataError:
+    try:
+        record = json.loads(line)
+    except (ValueError, RecursionError) as error:
+        cause = getattr(error, "msg", "it is nested too deeply or holds too long a number")
+        return DataError(f"{origin}: expected one JSON object per line ({cause}).")
+    if not isinstance(record, dict):
+        return DataError(f"{origin}: expected one JSON object per line, not {line[:40]!r}.")
+    if "\\ud" in line.lower() and not _is_utf8(json.dumps(record, ensure_ascii=False)):
+        return DataError(f"{origin}: an escape such as \\ud800 is only half of a character.")
+    return record
 
 
 def _is_utf8(line: str) -> bool:
