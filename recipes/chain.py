@@ -47,9 +47,8 @@ class Chain(Recipe):
         if not len(graph.arcs) or graph.arcs[:, 2].max() > label_dim:
             raise ConfigError(f"{path} does not fit egs with {label_dim} pdfs. Set recipe.den_fst to their own graph.")
         self.denominator, self.leaky_hmm, self.l2 = Denominator(graph), leaky_hmm, l2
-        self.input = nn.Sequential(
-            nn.GroupNorm(feature_dim, feature_dim), nn.Conv1d(feature_dim, width, 3, padding=1), nn.ReLU()
-        )
+        # Normalised over the batch: within one sequence an ivector is constant, and would come out as 0.
+        self.input = nn.Sequential(nn.BatchNorm1d(feature_dim), nn.Conv1d(feature_dim, width, 3, padding=1), nn.ReLU())
         self.layers = nn.ModuleList(
             nn.Sequential(nn.GroupNorm(1, width), nn.Conv1d(width, width, 3, padding=3, dilation=3), nn.ReLU())
             for _ in range(layers)
