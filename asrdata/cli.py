@@ -27,7 +27,7 @@ class SweepTable(Callback):
     """Ends a sweep with its table, and with a failing status if any of its jobs failed."""
 
     def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
-        if failures := report_sweep(Path(config.hydra.sweep.dir)):
+        if global_rank() == 0 and (failures := report_sweep(Path(config.hydra.sweep.dir))):
             raise SystemExit(f"Error: {failures} of the sweep's jobs failed. The table gives the reasons.")
 
 

@@ -106,6 +106,12 @@ def test_a_mistake_is_a_few_lines(tmp_path, overrides, cause):
     assert cause in error and len(error.splitlines()) < 8
 
 
+@pytest.mark.parametrize("key, value", [("val_check_interval", 1000), ("limit_test_batches", 0.001)])
+def test_a_trainer_setting_that_does_not_fit_the_data(small, tmp_path, key, value):
+    with pytest.raises(asrdata.ConfigError, match=f"trainer: .*{key}"):
+        job(tmp_path, *small, *TINY, f"trainer.{key}={value}")
+
+
 def test_relative_paths_with_chdir_and_repeating_a_job(small, tmp_path):
     shutil.copytree(small[1].partition("=")[2], tmp_path / "corpus")
     first = cli(

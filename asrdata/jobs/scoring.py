@@ -10,6 +10,7 @@ from tabulate import tabulate
 from asrdata.datamodules import DataModule
 from asrdata.datamodules.ranks import gather
 from asrdata.jobs.job import Job
+from asrdata.jobs.trainer import checking_trainer_settings
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +26,9 @@ def score(job: Job, trainer: Trainer, recipe: LightningModule, data: DataModule)
     transcripts: dict[tuple[str, str], dict[str, str]] = {}
     objective = None
     for role, run in (("dev", trainer.validate), ("test", trainer.test)):
-        if data.splits.entries(role) and (logged := run(recipe, datamodule=data, verbose=False)):
+        with checking_trainer_settings():
+            logged = run(recipe, datamodule=data, verbose=False) if data.splits.entries(role) else None
+        if logged:
             splits |= getattr(recipe, "scores", {role: logged[0]})
             for rows in gather(getattr(recipe, "transcripts", [])):
                 transcripts |= {(row["split"], row["id"]): row for row in rows}

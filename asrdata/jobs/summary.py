@@ -40,10 +40,10 @@ def summarize(data: DataModule, roles: Sequence[str], world_size: int) -> dict[s
         for part in data.rows(role).parts:
             sizes = data.sizes(Rows([part]), training=False)
             total = float(sizes.lengths.sum())
-            amount = {"tokens": f", {total:,.0f} tokens", "items": ""}.get(sizes.unit, f", {total / 3600:,.2f} hours")
+            amount = {"tokens": f", {total:,.0f} tokens", "items": ""}.get(sizes.unit, f", {_hours(total)} hours")
             left_out = f"; {part.excluded:,} more are in corpus.exclude" if part.excluded else ""
             lines[f"{role} split" if part.name == role else f"{role} split {part.name}"] = (
-                f"{len(part):,} {data.item_name}{amount}{left_out}"
+                f"{_counted(len(part), data.item_name)}{amount}{left_out}"
             )
     if "train" in roles and data.splits.entries("train"):
         lines |= _training(data, world_size)
@@ -62,19 +62,20 @@ def _training(data: DataModule, world_size: int) -> dict[str, str]:
     figures, rows = measure(plan), plan.batches.rows
     lines = {
         "excluded": "; ".join(f"{count:,} {reason}" for reason, count in selection.exclusions.items()) or "none",
-        "batching": f"{type(data.batching).__name__}, {type(data.sampler).__name__.lower()} over {world_size} "
-        f"rank{'s' * (world_size > 1)}: {figures.steps:,} steps per epoch",
+        "batching": f"{type(data.batching).__name__}, {type(data.sampler).__name__.lower()} over "
+        f"{_counted(world_size, 'ranks')}: {_counted(figures.steps, 'steps')} per epoch",
         "batch size": f"{rows.mean():.1f} per rank on average ({rows.min()} to {rows.max()}), "
         f"{rows.sum() / figures.steps:.1f} in all; "
         f"the largest is {figures.largest_batch_cost:,.1f} {length_unit(data)} padded",
         "padding": f"{figures.padding:.1%}; step efficiency {figures.step_efficiency:.1%}",
-        "each epoch": f"{figures.dropped:,} {data.item_name} dropped by the batching, {figures.fillers:,} fillers",
+        "each epoch": f"{_counted(figures.dropped, data.item_name)} dropped by the batching, "
+        f"{_counted(figures.fillers, 'fillers')}",
     }
     if figures.halved_share:
         lines["half-batch rule"] = f"{figures.halved_share:.0%} of the batches are halved"
     if selection.over_budget:
         lines["over budget"] = (
-            f"{selection.over_budget:,} {data.item_name}, each in a batch of its own (batching.oversize=alone)"
+            f"{_counted(selection.over_budget, data.item_name)}, each in a batch of its own (batching.oversize=alone)"
         )
     if data.splits.weights:
         distinct = len(np.unique(plan.items.rows))
@@ -83,3 +84,11 @@ def _training(data: DataModule, world_size: int) -> dict[str, str]:
             f"{data.item_name} sit out of each"
         )
     return lines
+
+
+def _counted(count: int, plural: str) -> str:
+    return f"{count:,} {plural.removesuffix('s') if count == 1 else plural}"
+
+
+def _hours(seconds: float) -> str:
+    return f"{seconds / 3600:,.{2 if seconds >= 360 else 4}f}"

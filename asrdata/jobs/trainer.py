@@ -1,5 +1,8 @@
 """The Trainer that the config describes."""
 
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from lightning_fabric.utilities.exceptions import MisconfigurationException
@@ -11,6 +14,8 @@ from asrdata.config.instantiate import call
 from asrdata.errors import ConfigError
 from asrdata.jobs.job import Job
 
+_LOGGED_BAR_STEPS = 100  # a log file keeps every drawing of the bar
+
 
 def build_trainer(job: Job, *callbacks: Callback) -> Trainer:
     section: dict[str, Any] = dict(job.settings.values["trainer"])
@@ -18,7 +23,8 @@ def build_trainer(job: Job, *callbacks: Callback) -> Trainer:
     if section["strategy"] in ("ddp_spawn", "ddp_fork"):
         section["strategy"] = "ddp"
     own = section["callbacks"] or []
-    bar = [] if section["enable_progress_bar"] is False or own else [TQDMProgressBar(leave=False)]
+    steps = 1 if sys.stdout.isatty() else _LOGGED_BAR_STEPS
+    bar = [] if section["enable_progress_bar"] is False or own else [TQDMProgressBar(steps, leave=False)]
     section["callbacks"] = [*(own if isinstance(own, list) else [own]), *bar, *callbacks]
     section.setdefault("default_root_dir", str(job.folder))
     if section["enable_model_summary"] is None:
@@ -31,3 +37,14 @@ def build_trainer(job: Job, *callbacks: Callback) -> Trainer:
         return call(Trainer, section, "trainer")
     except (MisconfigurationException, ValueError, TypeError) as error:
         raise ConfigError(f"trainer: {error}") from None
+
+
+@contextmanager
+def checking_trainer_settings() -> Iterator[None]:
+    """Some settings are checked only once the Trainer knows how many batches there are."""
+    try:
+        yield
+    except (MisconfigurationException, ValueError) as error:
+        if isinstance(error, ValueError) and "`val_check_interval`" not in str(error):
+            raise
+        raise ConfigError(f"trainer: {str(error).strip()}") from None

@@ -19,7 +19,7 @@ from asrdata.jobs.launch import needs_ranks, run_ranks
 from asrdata.jobs.recipe import build_recipe, set_ctc_filter
 from asrdata.jobs.scoring import score
 from asrdata.jobs.summary import announce
-from asrdata.jobs.trainer import build_trainer
+from asrdata.jobs.trainer import build_trainer, checking_trainer_settings
 from asrdata.text.saved import from_saved
 
 
@@ -54,7 +54,8 @@ class Train:
             write_json(job.folder / "tokenizer.json", run["tokenizer"])
         if resumed and global_rank() == 0:
             checkpoints.inherit_best(resumed)
-        trainer.fit(recipe, datamodule=data, ckpt_path=values["ckpt_path"], weights_only=True)
+        with checking_trainer_settings():
+            trainer.fit(recipe, datamodule=data, ckpt_path=values["ckpt_path"], weights_only=True)
         train_loss = trainer.callback_metrics.get("train/loss")
         skipped = {name: why for some in gather(data.skipped) for name, why in some.items()}
         # Only rank 0 reads the file, so the nodes need no shared folder.
