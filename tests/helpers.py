@@ -5,6 +5,8 @@ import os
 import random
 import subprocess
 import sys
+import sysconfig
+import venv
 from pathlib import Path
 
 import numpy as np
@@ -65,10 +67,21 @@ def load_files(train, *overrides, **splits):
     return asrdata.load({"corpus": "manifest"}, *overrides, chosen)
 
 
-def run(*command, cwd=None, ok=True, env=None, timeout=300):
+def plain_environment(folder):
+    """Make a view of this environment without the extras' large packages, and return its Python."""
+    venv.create(folder, symlinks=True)
+    (packages,) = folder.glob("lib/*/site-packages")
+    for path in Path(sysconfig.get_path("purelib")).iterdir():
+        if not path.name.startswith(("h5py", "huggingface_hub", "kaldiio", "lhotse", "scipy", "transformers")):
+            (packages / path.name).symlink_to(path)
+    return folder / "bin/python"
+
+
+def run(*command, cwd=None, ok=True, env=None, timeout=300, extras=False):
+    """Run Python. Without `extras`, it shows that none is needed, and Lightning imports seconds sooner."""
     paths = {"PYTHONPATH": str(PROGRAMS)}
     done = subprocess.run(
-        [sys.executable, *map(str, command)],
+        [sys.executable if extras else os.environ["PLAIN_PYTHON"], *map(str, command)],
         cwd=cwd,
         env=os.environ | paths | (env or {}),
         capture_output=True,

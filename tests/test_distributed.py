@@ -138,10 +138,11 @@ def test_other_data_trains_and_resumes_on_two_ranks_with_two_workers(request, tm
     else:
         data = [*write_pairs(tmp_path / "mats", [9, 8, 7]), "batching.batch_size=2", "recipe.learning_rate=0.02"]
     options = [*data, *TINY, *DDP, "loader.num_workers=2", "trainer.max_epochs=4"]
-    whole = cli(tmp_path / "whole", *options, "trainer.callbacks=[{_target_:own_parts.SaveAfter,steps:6}]").folder
+    saver = "trainer.callbacks=[{_target_:own_parts.SaveAfter,steps:6}]"
+    whole = cli(tmp_path / "whole", *options, saver, extras=kind == "paired").folder
     with (whole / "metrics.csv").open() as file:
         losses = [float(row["train/loss"]) for row in csv.DictReader(file) if row["train/loss"]]
     assert len(losses) == 4 and losses[-1] < losses[0]
-    second = cli(tmp_path / "second", *options, f"ckpt_path={whole}/midway.ckpt").folder
+    second = cli(tmp_path / "second", *options, f"ckpt_path={whole}/midway.ckpt", extras=kind == "paired").folder
     weights = [torch.load(folder / "checkpoints/last.ckpt")["state_dict"] for folder in (whole, second)]
     torch.testing.assert_close(*weights, rtol=0, atol=0)

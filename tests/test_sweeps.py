@@ -49,9 +49,8 @@ def test_optuna_minimises_the_objective_and_survives_a_failure(small, tmp_path):
         "hydra.sweeper.n_jobs=1",
         "hydra.sweeper.sampler.seed=1",
     ]
-    done = cli(
-        tmp_path, "-m", *sweeper, *small, "task=plan", "batching=random", "batching.batch_size=choice(0,1,8)", ok=False
-    )
+    plans = ["task=plan", "batching=random", "batching.batch_size=choice(0,1,8)"]
+    done = cli(tmp_path, "-m", *sweeper, *small, *plans, ok=False, extras=True)
     assert {row["batching.batch_size"]: bool(row["error"]) for row in table(done.folder)} == {
         "0": True,
         "1": False,
