@@ -189,6 +189,7 @@ trainer:
   limit_train_batches: null
   limit_val_batches: null
   limit_test_batches: null
+  overfit_batches: null
   fast_dev_run: null
   log_every_n_steps: null
   logger: null # null writes metrics.csv

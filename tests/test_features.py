@@ -162,3 +162,28 @@ def test_the_accelerator_path_gives_the_model_the_same_batch(small, overrides, a
             assert not any(
                 row[length:].any() for row, length in zip(batch.features, batch.feature_lengths, strict=True)
             )
+
+
+@pytest.mark.parametrize("precision, dtype", [("32-true", torch.float32), ("bf16-true", torch.bfloat16)])
+@pytest.mark.parametrize("is_bare", [True, False])
+@pytest.mark.filterwarnings("ignore:You have overridden")
+def test_the_models_own_transfer_hook_gets_finished_features(small, precision, dtype, is_bare):
+    from programs.recorder import Recorder, new_trainer
+
+    received = []
+
+    class Hooked(Recorder):
+        def on_after_batch_transfer(self, batch, dataloader_idx):
+            received.append(batch.features)
+            return batch
+
+        def training_step(self, batch, index):
+            return self.layer.weight.sum()
+
+    data = asrdata.load(*small, "features.compute_on=accelerator", "loader.num_workers=1")
+    trainer = new_trainer(max_epochs=1, limit_val_batches=0, precision=precision)
+    trainer.fit(Hooked(), data.train_dataloader() if is_bare else data)
+    for features, expected in zip(received, asrdata.load(*small).train_dataloader(), strict=True):
+        torch.testing.assert_close(features, expected.features.to(dtype), atol=2e-2, rtol=2**-7)
+    with pytest.raises(AttributeError, match=r"before batch.to\(device\)"):
+        print(next(iter(data.train_dataloader())).features)

@@ -72,6 +72,12 @@ def test_the_trainer_runs_every_planned_batch(small, rule, sampler):
     assert [event["utterances"] for event in events if event["kind"] == "validation"] == [7, 7, 7]
 
 
+def test_overfitting_repeats_the_same_batches(small):
+    events = fit([*small, "augment=full"], trainer={"overfit_batches": 2})
+    digests = [event["digest"] for event in events if event["kind"] == "batch"]
+    assert digests == digests[:2] * 3
+
+
 def test_real_batches_fit_the_budget_at_every_speed(small):
     loader = asrdata.load(*small, "features=waveform", "augment=speed", "augment.speeds=[0.7,1,1.3]").train_dataloader()
     assert max(batch.features.numel() for _ in range(5) for batch in loader) <= 5 * 16000

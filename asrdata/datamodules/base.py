@@ -228,6 +228,7 @@ class DataModule(LightningDataModule, ABC, Generic[P]):
             # The epoch counter is not restored yet if the model asks for `estimated_stepping_batches`.
             self._train_loader.set_epoch(max(self.trainer.current_epoch, self._start.epoch))
             self._train_loader.restores_itself = False
+            self._train_loader.repeats_first_epoch = bool(self.trainer.overfit_batches)  # type: ignore[attr-defined]
         return self._train_loader
 
     def val_dataloader(self) -> EvalLoader:

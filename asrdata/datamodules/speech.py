@@ -18,7 +18,7 @@ from asrdata.datamodules.tokenizing import TokenizingDataModule
 from asrdata.errors import ConfigError, DataError
 from asrdata.features import FeaturePipeline, Precomputed
 from asrdata.features.pipeline import Statistics
-from asrdata.loading.accelerator import PendingBatch, WaveSource
+from asrdata.loading.accelerator import WaveSource
 from asrdata.loading.source import Rows
 from asrdata.loading.speech import SpeechPart, SpeechSource
 from asrdata.stores import LmdbStore
@@ -109,12 +109,6 @@ class SpeechDataModule(TokenizingDataModule[SpeechPart]):
                     f"The audio file {missing[0]} does not exist ({len(missing):,} of {part.name} are missing). "
                     "Relative paths in a manifest start from its folder, or from corpus.audio_dir."
                 )
-
-    def on_after_batch_transfer(self, batch: Any, dataloader_idx: int = 0) -> Any:
-        if not isinstance(batch, PendingBatch):
-            return batch
-        complete = batch.complete(self.features, self.statistics)
-        return self.trainer.precision_plugin.convert_input(complete) if self.trainer else complete
 
     def facts(self, roles: Sequence[str]) -> dict[str, str]:
         features = self.features

@@ -1,7 +1,9 @@
 """Speech batches whose features are computed on the Trainer's device. Workers only decode and draw."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import partial
+from typing import NoReturn
 
 import numpy as np
 import torch
@@ -22,25 +24,12 @@ class _Work(Tensors):
     bin_mask: Tensor  # (B, size before deltas)
     stretch: dict[str, Tensor]  # `before`, `after` and `weight`, each (B, T), or empty
 
-
-class PendingBatch:
-    """A batch without its features yet. The data module's `on_after_batch_transfer` completes it.
-
-    It is no dataclass, so that Lightning's half-precision modes leave the waveforms alone.
-    """
-
-    def __init__(self, work: _Work) -> None:
-        self._work = work
-
-    def to(self, device: torch.device | str, non_blocking: bool = False) -> Self:
-        return type(self)(self._work.to(device, non_blocking))
-
-    def pin_memory(self) -> Self:
-        return type(self)(self._work.pin_memory())
-
-    def complete(self, pipeline: FeaturePipeline, statistics: Statistics | None) -> SpeechBatch:
+    def finish(
+        self, pipeline: FeaturePipeline, statistics: Statistics | None, device: torch.device | str, non_blocking: bool
+    ) -> SpeechBatch:
         assert isinstance(pipeline.extractor, BatchedExtractor)
-        work, batch = self._work, self._work.batch
+        work = self.to(device, non_blocking)
+        batch = work.batch
         with torch.no_grad(), torch.autocast(batch.features.device.type, enabled=False):
             features = pipeline.extractor.batched(batch.features)
             if work.stretch:
@@ -56,6 +45,25 @@ class PendingBatch:
         return replace(batch, features=features.contiguous())
 
 
+@dataclass
+class PendingBatch:
+    """Becomes a `SpeechBatch` when it is moved to a device, so neither the data module nor the model needs a hook.
+
+    Lightning's true-precision modes cast every tensor that they can find before the move. They find only the
+    empty `precision`, so the waveforms stay exact and the finished features get that type.
+    """
+
+    finish: Callable[[torch.device | str, bool], SpeechBatch]
+    precision: Tensor
+
+    def to(self, device: torch.device | str, non_blocking: bool = False) -> SpeechBatch:
+        batch = self.finish(device, non_blocking)
+        return replace(batch, features=batch.features.to(self.precision.dtype))
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"With features.compute_on=accelerator, a batch has no {name} before batch.to(device).")
+
+
 @dataclass(kw_only=True)
 class _LoadedWave(Loaded):
     extracted_frames: int  # before any stretch
@@ -64,6 +72,10 @@ class _LoadedWave(Loaded):
 @dataclass(kw_only=True)
 class WaveSource(SpeechSource):
     """Makes the same draws as `SpeechSource`, in the same order, so the model gets the same batch."""
+
+    def receive(self, loaded: _Work) -> PendingBatch:
+        finish = partial(loaded.finish, self.pipeline, self.statistics)
+        return PendingBatch(finish, torch.empty(0, dtype=torch.float32))
 
     def _load_one(self, request: Request, place: int) -> Loaded:
         extractor = self.pipeline.extractor
@@ -75,7 +87,7 @@ class WaveSource(SpeechSource):
         frames = perturbed_length(extracted, request.speeds[place]) if self.stretches else extracted
         return _LoadedWave(part.extract(row, extractor.pad, wave), int(frames), rng, extracted_frames=int(extracted))
 
-    def _collate(self, request: Request, loaded: list[Loaded]) -> PendingBatch:
+    def _collate(self, request: Request, loaded: list[Loaded]) -> _Work:
         shape = len(loaded), loaded[0].frames
         waves = np.zeros((len(loaded), max(len(item.values) for item in loaded)), np.float32)
         masks = np.zeros(shape, bool), np.zeros((len(loaded), self.base_dim), bool)
@@ -91,11 +103,9 @@ class WaveSource(SpeechSource):
                 drawn = stretch_points(item.extracted_frames, request.speeds[row])
                 for padded, values in zip(stretch.values(), drawn, strict=True):
                     padded[row, : item.frames] = values
-        return PendingBatch(
-            _Work(
-                batch=self._batch(request, loaded, waves),
-                time_mask=torch.from_numpy(masks[0]),
-                bin_mask=torch.from_numpy(masks[1]),
-                stretch={name: torch.from_numpy(values) for name, values in stretch.items()},
-            )
+        return _Work(
+            batch=self._batch(request, loaded, waves),
+            time_mask=torch.from_numpy(masks[0]),
+            bin_mask=torch.from_numpy(masks[1]),
+            stretch={name: torch.from_numpy(values) for name, values in stretch.items()},
         )

@@ -60,7 +60,7 @@ class Loader:
                 if fetched.error:
                     raise fetched.error
                 self._count(fetched.skipped or {})
-                yield fetched.batch
+                yield self.source.receive(fetched.batch)
 
     def _fetch(self, plan: Plan, rank: int) -> Generator[Fetched, None, None]:
         if not self.settings.num_workers and not self._pins:  # a DataLoader would add only its time per batch

@@ -61,6 +61,10 @@ class Source(ABC, Generic[P]):
     @abstractmethod
     def load(self, request: Request) -> Any: ...
 
+    def receive(self, loaded: Any) -> Any:
+        """Turn what a worker loaded into what the caller gets, in the caller's process."""
+        return loaded
+
     def _generator(self, request: Request, place: int) -> np.random.Generator:
         """Keyed by the id, so an item's draws do not depend on its batch, worker or rank."""
         return generator(self.seed, "item", request.epoch, self.rows.id(request.rows[place]), request.copies[place])

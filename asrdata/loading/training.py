@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
+from asrdata.batching.plan import Plan
 from asrdata.batching.planner import Planner
 from asrdata.loading.loader import Loader, Ranks
 from asrdata.loading.position import Position
@@ -32,6 +33,7 @@ class TrainLoader(Loader):
         super().__init__(source, settings, ranks)
         self._planner, self._states, self._on_batch = planner, states, on_batch
         self.restores_itself = True  # false under a Trainer whose data module restores the position
+        self.repeats_first_epoch = False  # for the Trainer's `overfit_batches`
         self.seek(start)
 
     @property
@@ -61,7 +63,7 @@ class TrainLoader(Loader):
         # A generator, so nothing is decided until the first batch is wanted. On a resume Lightning calls
         # iter() before set_epoch().
         self.seek(start := self._upcoming())
-        plan = self._planner.remainder(start.epoch, start.legs, self._ranks()[1])
+        plan = self._plan(start)
         waited = 0.0
         asked = began = time.perf_counter()
         for step, batch in enumerate(self._batches(plan), start.step + 1):
@@ -83,4 +85,7 @@ class TrainLoader(Loader):
         world_size = self._ranks()[1]
         if all(ranks == world_size for ranks, _ in start.legs):
             return self._planner.steps(world_size)
-        return start.step + self._planner.remainder(start.epoch, start.legs, world_size).steps
+        return start.step + self._plan(start).steps
+
+    def _plan(self, start: Position) -> Plan:
+        return self._planner.remainder(0 if self.repeats_first_epoch else start.epoch, start.legs, self._ranks()[1])

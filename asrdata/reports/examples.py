@@ -13,7 +13,6 @@ from asrdata.batching.plan import Plan, Request
 from asrdata.datamodules import SpeechDataModule
 from asrdata.errors import DataError
 from asrdata.features import Precomputed
-from asrdata.loading.accelerator import PendingBatch
 from asrdata.text.slots import SlotTokenizer
 
 _MAX_SECONDS = 40
@@ -46,20 +45,13 @@ def _describe(data: SpeechDataModule, request: Request) -> Example:
     text = tokenizer.normalize(part.manifest.transcript(row, isinstance(tokenizer, SlotTokenizer)))
     example = Example(part.id(row), text, tokens)
     try:
-        # Without global statistics, which would mean decoding the whole corpus.
-        plain, augmented = (
-            data.source_with(rows, training, None).load(asked)
-            for training, asked in ((False, replace(request, speeds=[1.0])), (True, request))
-        )
+        before = _features(data, replace(request, speeds=[1.0]), training=False)
+        after = _features(data, request, training=True)
         if part.has_waves and not isinstance(extractor, Precomputed):
             example.audio = _wav(part.wave(row, extractor.sample_rate), extractor.sample_rate)
     except DataError as error:
         example.note = f"No audio to show. {error}"
         return example
-    before, after = (
-        (batch.complete(data.features, None) if isinstance(batch, PendingBatch) else batch).features[0].numpy()
-        for batch in (plain, augmented)
-    )
     pictures = {f"features: {len(before):,} x {before.shape[1]}": before}
     if not np.array_equal(before, after):
         pictures[f"after augmentation, at speed {request.speeds[0]:g}: {len(after):,} x {after.shape[1]}"] = after
@@ -70,6 +62,11 @@ def _describe(data: SpeechDataModule, request: Request) -> Example:
         (caption, _png(values, scale), round(100 * len(values) / longest, 1)) for caption, values in pictures.items()
     ]
     return example
+
+
+def _features(data: SpeechDataModule, request: Request, training: bool) -> np.ndarray:
+    source = data.source_with(data.train_rows(), training, None)  # global statistics would decode the whole corpus
+    return source.receive(source.load(request)).to("cpu").features[0].numpy()
 
 
 def _wav(samples: np.ndarray, rate: int) -> str:
