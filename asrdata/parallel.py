@@ -23,7 +23,8 @@ def available_cores() -> int:
 
 
 def progress(items: Iterable[Item] | None, description: str, **options: Any) -> tqdm:
-    return tqdm(items, desc=description, leave=False, dynamic_ncols=True, mininterval=0.5, **options)
+    seconds = 0.5 if sys.stderr.isatty() else 10  # a log file keeps every drawing of the bar
+    return tqdm(items, desc=description, leave=False, dynamic_ncols=True, mininterval=seconds, **options)
 
 
 def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:

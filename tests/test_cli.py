@@ -102,8 +102,15 @@ def test_a_resume_that_does_not_fit(small, trained, tmp_path, change, cause):
     ],
 )
 def test_a_mistake_is_a_few_lines(tmp_path, overrides, cause):
-    error = cli(tmp_path, *overrides, ok=False).stderr.rpartition("\r")[2]
+    error = cli(tmp_path, *overrides, ok=False).stderr
     assert cause in error and len(error.splitlines()) < 8
+
+
+@pytest.mark.parametrize("mistake", ["trainer.precision=17", "recipe.kernel_frames=4", "corpus.test=[absent]"])
+def test_a_mistake_is_found_before_a_store_is_built(small, tmp_path, mistake):
+    with pytest.raises(AsrDataError):
+        job(tmp_path, *small, "store=lmdb", f"store.dir={tmp_path}/stores", mistake)
+    assert not (tmp_path / "stores").exists()
 
 
 @pytest.mark.parametrize("key, value", [("val_check_interval", 1000), ("limit_test_batches", 0.001)])

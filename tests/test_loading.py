@@ -72,6 +72,7 @@ def test_the_trainer_runs_every_planned_batch(small, rule, sampler):
     assert [event["utterances"] for event in events if event["kind"] == "validation"] == [7, 7, 7]
 
 
+@pytest.mark.filterwarnings("ignore:You requested to overfit")
 def test_overfitting_repeats_the_same_batches(small):
     events = fit([*small, "augment=full"], trainer={"overfit_batches": 2})
     digests = [event["digest"] for event in events if event["kind"] == "batch"]

@@ -32,9 +32,10 @@ def describe_run(values: dict[str, Any], data: DataModule) -> dict[str, Any]:
 class Checkpoints(Checkpoint):
     """Keeps `last.ckpt`, and as `best.ckpt` the one with the lowest `dev/selection`, across resumes too."""
 
-    def __init__(self, folder: Path, run: dict[str, Any], every_n_steps: int | None) -> None:
+    def __init__(self, folder: Path, every_n_steps: int | None) -> None:
         self.best, self.last = folder / "best.ckpt", folder / "last.ckpt"
-        self._run, self._every_n_steps = run, every_n_steps
+        self.run: dict[str, Any] = {}  # from `describe_run`, once the data is prepared
+        self._every_n_steps = every_n_steps
         self._best_score, self._step_before = math.inf, 0
 
     def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
@@ -56,7 +57,7 @@ class Checkpoints(Checkpoint):
         self._save(trainer, self.last)
 
     def on_save_checkpoint(self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        checkpoint[_KEY] = self._run | {"best_score": self._best_score}
+        checkpoint[_KEY] = self.run | {"best_score": self._best_score}
 
     def inherit_best(self, resumed: "SavedRun") -> None:
         """Copy in the best checkpoint of the run that is resumed, if it is still beside the resumed one."""

@@ -41,12 +41,14 @@ class Evaluate:
             data.statistics = Statistics.from_state(saved.run["statistics"])
         if not any(map(data.splits.entries, _ROLES)):
             raise ConfigError("There is nothing to score. Name splits in corpus.dev or corpus.test.")
-        data.prepare(_ROLES)
-        data.check_early(_ROLES)
-        recipe, trainer = build_recipe(settings, data), build_trainer(job)
+        trainer = build_trainer(job)
+        data.parts(_ROLES)
+        recipe = build_recipe(settings, data)
         if saved:
             saved.check_fits(recipe)
             recipe.load_state_dict(saved.contents["state_dict"])
+        data.prepare(_ROLES)
+        data.check_early(_ROLES)
         if not job.is_rank:
             announce(job, data, _ROLES, trainer.num_devices * trainer.num_nodes)
         return run_ranks(job, trainer) if needs_ranks(trainer) else score(job, trainer, recipe, data)

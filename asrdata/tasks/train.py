@@ -27,24 +27,24 @@ from asrdata.text.saved import from_saved
 class Train:
     def run(self, job: Job) -> dict[str, Any]:
         settings, values = job.settings, job.settings.values
+        # Whatever can be refused is built before the stores and statistics, which may take hours.
+        checkpoints = Checkpoints(job.folder / "checkpoints", build_group(settings, "checkpoint", _interval)[0])
+        trainer = build_trainer(job, *([] if values["trainer"]["enable_checkpointing"] is False else [checkpoints]))
         data = build_data(settings)
         resumed = SavedRun.read(values["ckpt_path"]) if values["ckpt_path"] else None
         if resumed:
             _carry_over(resumed, values, data)
         set_ctc_filter(settings, data)
         data.train_rows()
-        data.prepare(ROLES)
-        data.check_early(ROLES)
-        if resumed and data.on_change == "error":
-            data.states.restore(resumed.contents.get(type(data).__qualname__, {}))
-
+        data.parts(ROLES)
         seed_everything(values["seed"] % 2**32, verbose=False)
         recipe = build_recipe(settings, data)
-        run = describe_run(values, data)
-        checkpoints = Checkpoints(job.folder / "checkpoints", run, build_group(settings, "checkpoint", _interval)[0])
-        trainer = build_trainer(job, *([] if values["trainer"]["enable_checkpointing"] is False else [checkpoints]))
         if resumed:
-            _check_resumable(resumed, recipe, trainer)
+            _check_resumable(resumed, data, recipe, trainer)
+
+        data.prepare(ROLES)
+        data.check_early(ROLES)
+        checkpoints.run = run = describe_run(values, data)
         if not job.is_rank:
             announce(job, data, ROLES, trainer.num_devices * trainer.num_nodes)
         if needs_ranks(trainer):
@@ -85,7 +85,9 @@ def _carry_over(resumed: SavedRun, values: dict[str, Any], data: DataModule) -> 
         data.statistics = Statistics.from_state(run["statistics"])
 
 
-def _check_resumable(resumed: SavedRun, recipe: LightningModule, trainer: Trainer) -> None:
+def _check_resumable(resumed: SavedRun, data: DataModule, recipe: LightningModule, trainer: Trainer) -> None:
+    if data.on_change == "error":
+        data.states.restore(resumed.contents.get(type(data).__qualname__, {}))
     resumed.check_fits(recipe)
     if 0 <= (trainer.max_epochs or -1) <= resumed.contents["epoch"] - 1:
         raise ConfigError(
