@@ -15,7 +15,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from asrdata.config.compose import override_keys
-from asrdata.config.settings import resolve
+from asrdata.config.settings import config_groups, packaged_choices, resolve
 from asrdata.errors import AsrDataError
 from asrdata.jobs.job import Job, calm_garbage_collector, global_rank, record_failure, run_job
 from asrdata.reports.sweep import report_sweep
@@ -50,14 +50,26 @@ def _app(config: DictConfig) -> float | None:
         raise
 
 
+def _check_override(override: str) -> None:
+    """Two mistakes that Hydra answers with a traceback or its lexer's own words."""
+    key, _, value = override.partition("=")
+    if key in config_groups() and value.lower() == "null":
+        raise SystemExit(f"Error: {override} is not a choice. Choose one of: {', '.join(packaged_choices(key))}.")
+    if not value.isascii() and not {"'", '"'} & set(value):
+        forms = f"\"{key}='été'\", or in a list \"{key}=['été']\""
+        raise SystemExit(f"Error: in {override}, text beyond ASCII needs inner quotes: {forms}.")
+
+
 def main() -> None:
     calm_garbage_collector()
+    places = [place for place, word in enumerate(sys.argv) if place and "=" in word and not word.startswith("-")]
+    for place in places:
+        _check_override(sys.argv[place])
     if global_rank() == 0:
         _app()
         return
     # Under torchrun or SLURM every rank runs this app, and only rank 0 leaves an output folder.
     with tempfile.TemporaryDirectory() as folder:
-        is_override = [not argument.startswith("-") and "=" in argument for argument in sys.argv]
-        place = max((index for index, found in enumerate(is_override) if found), default=0) + 1
-        sys.argv[place:place] = [f"hydra.run.dir='{folder}'", f"hydra.sweep.dir='{folder}{os.sep}sweep'"]
+        end = max(places, default=0) + 1
+        sys.argv[end:end] = [f"hydra.run.dir='{folder}'", f"hydra.sweep.dir='{folder}{os.sep}sweep'"]
         _app()

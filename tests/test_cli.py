@@ -98,6 +98,8 @@ def test_a_resume_that_does_not_fit(small, trained, tmp_path, change, cause):
     [
         (["corpus=librispeech", "corpus.root=nowhere"], "nowhere does not exist"),
         (["batching.size=3"], "batching.size"),
+        (["store=null"], "Choose one of: lmdb, none"),
+        (["corpus.root=/data/été"], "needs inner quotes"),
         (["+trainer.max_epoch=3"], "Did you mean 'max_epochs'"),
     ],
 )

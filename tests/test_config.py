@@ -21,6 +21,8 @@ from helpers import ROOT, TINY, ids_of, job, run, write_manifest
         (["+sed=1"], "Did you mean 'seed'"),
         (["batching=bucktes"], "bucktes"),
         (["loader=3"], "loader"),
+        (["store=null"], "must be a string"),
+        (["~sampler"], "sampler needs a choice: one of balanced, strided"),
         (["seed=abc"], "seed=abc"),
         (["batching.max_batch_seconds=lots"], "batching.max_batch_seconds=lots must be a number"),
         (["batching.max_batch_seconds=0"], "above 0"),
@@ -43,6 +45,16 @@ from helpers import ROOT, TINY, ids_of, job, run, write_manifest
 def test_a_mistake_names_its_key(overrides, cause):
     with pytest.raises(AsrDataError, match=cause):
         asrdata.load(*overrides).prepare_data()
+
+
+def test_a_missing_key_takes_its_default():
+    assert compose("~seed", "~loader", "~batching.oversize", {"experiment": None}).values == compose().values
+
+
+def test_an_exclusion_list_that_matches_nothing_is_named(small, tmp_path, capsys):
+    for name, is_named in {"nobody": True, "train3": False}.items():
+        job(tmp_path, *small, "task=plan", f"corpus.exclude=[{name}]")
+        assert ("none of its ids" in capsys.readouterr().out) == is_named
 
 
 def test_a_mapping_needs_no_quoting(tmp_path):

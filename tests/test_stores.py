@@ -176,3 +176,8 @@ def test_listing_and_removing(stored, tmp_path, capsys):
     with pytest.raises(AsrDataError, match="no store named"):
         job(tmp_path, *options, "task.remove=../corpus")
     assert job(tmp_path, *options, f"task.remove={name}")["stores"] == {}
+
+
+def test_stores_are_prepared_without_a_training_split(small, tmp_path):
+    stores = job(tmp_path, *small, "task=prepare", "store=lmdb", f"store.dir={tmp_path}", "corpus.train=[]")["stores"]
+    assert {name: store["finished"] for name, store in stores.items()} == {"dev": True, "test": True}

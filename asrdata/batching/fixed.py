@@ -27,7 +27,7 @@ class FixedSize(ABC):
     def __post_init__(self) -> None:
         check_choice("batching.half_batch", self.half_batch, ("split", "drop", "none"))
         for key in ("batch_size", "eval_batch_size"):
-            check_range(f"batching.{key}", getattr(self, key), 1)
+            check_range(f"batching.{key}", getattr(self, key), 1, 1e9)
         for key in ("half_batch_frames", "half_batch_samples", "half_batch_tokens"):
             check_range(f"batching.{key}", getattr(self, key), 0)
 

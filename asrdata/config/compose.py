@@ -13,7 +13,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, ListConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
-from asrdata.config.settings import Settings, literal, packaged, resolve
+from asrdata.config.settings import Settings, config_groups, literal, resolve
 from asrdata.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -35,17 +35,16 @@ def load(*overrides: str | Mapping[str, Any]) -> "DataModule":
 
 
 def compose(*overrides: str | Mapping[str, Any]) -> Settings:
-    groups = {group for entry in packaged("config")["defaults"] if isinstance(entry, dict) for group in entry}
     texts = [override for override in overrides if isinstance(override, str)]
     values: dict[str, Any] = {}
     for mapping in (override for override in overrides if not isinstance(override, str)):
         if not isinstance(mapping, Mapping):
             raise ConfigError(f"An override is a string or a mapping, not {mapping!r}. Unpack a list with *.")
         for key, value in _flatten(mapping):
-            if key in groups:
-                texts.append(f"{key}={'null' if value is None else value}")
-            else:
+            if key not in config_groups():
                 values[key] = value
+            elif value is not None:
+                texts.append(f"{key}={value}")
     setup_globals()
     loader = ConfigLoaderImpl(create_config_search_path("pkg://asrdata.conf"))
     try:
@@ -54,7 +53,7 @@ def compose(*overrides: str | Mapping[str, Any]) -> Settings:
             del config["hydra"]
         for key, value in values.items():
             OmegaConf.update(config, key, literal(value), merge=False, force_add=True)
-    except (HydraException, OmegaConfBaseException) as error:
+    except (HydraException, OmegaConfBaseException, ValueError) as error:
         raise ConfigError(str(error).partition("\nConfig search path")[0].strip()) from None
     working_dir = Path(HydraConfig.get().runtime.cwd) if HydraConfig.initialized() else Path.cwd()
     return resolve(config, [*override_keys(texts), *values], working_dir)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
@@ -46,6 +47,7 @@ def resolve(config: DictConfig, given: Iterable[str], working_dir: Path) -> Sett
             raise ConfigError(f"The key {key} is unknown.{suggest(key, known)}")
         if isinstance(packaged("config").get(key), dict) and not isinstance(value, dict):
             raise ConfigError(f"{key}={value} is not a choice. Set its keys, as {key}.NAME=VALUE.")
+    _fill_in_defaults(values)
     for group, keys in _PATH_KEYS.items():
         _absolute(values[group] if group else values, keys, working_dir)
     for name, part in (values["corpus"]["parts"] or {}).items():
@@ -65,6 +67,10 @@ def packaged(name: str) -> dict[str, Any]:
     return values
 
 
+def config_groups() -> set[str]:
+    return {group for entry in packaged("config")["defaults"] if isinstance(entry, dict) for group in entry}
+
+
 def packaged_choices(group: str) -> dict[str, dict[str, Any]]:
     """Return what each of a group's choices sets within that group."""
     names = sorted(entry.name.removesuffix(".yaml") for entry in files("asrdata.conf").joinpath(group).iterdir())
@@ -80,6 +86,18 @@ def literal(value: Any) -> Any:
     if isinstance(value, str | Path):
         return re.sub(r"(\\*)\$\{", r"\1\1\\${", str(value))
     return value
+
+
+def _fill_in_defaults(values: dict[str, Any]) -> None:
+    """A key may be missing because `~key` removed it, or because an earlier release wrote the config."""
+    for key, default in deepcopy(packaged("config")).items():
+        if isinstance(default, dict):
+            values[key] = default | values.get(key, {})
+        elif key != "defaults":
+            values.setdefault(key, default)
+    for group in config_groups() - {"trainer", "experiment"}:
+        if "_target_" not in values.get(group, {}):
+            raise ConfigError(f"{group} needs a choice: one of {', '.join(packaged_choices(group))}.")
 
 
 def _absolute(section: dict[str, Any], keys: Iterable[str], working_dir: Path) -> None:

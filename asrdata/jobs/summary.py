@@ -45,6 +45,8 @@ def summarize(data: DataModule, roles: Sequence[str], world_size: int) -> dict[s
             lines[f"{role} split" if part.name == role else f"{role} split {part.name}"] = (
                 f"{_counted(len(part), data.item_name)}{amount}{left_out}"
             )
+    if data.splits.excluded_ids and not any(part.excluded for part in data.parts(roles)):
+        lines["corpus.exclude"] = "none of its ids is in these splits"
     if "train" in roles and data.splits.entries("train"):
         lines |= _training(data, world_size)
     evaluated = [role for role in roles if role != "train" and data.splits.entries(role)]

@@ -11,7 +11,7 @@ from pytorch_lightning.callbacks import TQDMProgressBar
 from pytorch_lightning.loggers import CSVLogger
 
 from asrdata.config.instantiate import call
-from asrdata.errors import ConfigError
+from asrdata.errors import ConfigError, check_range
 from asrdata.jobs.job import Job
 
 _LOGGED_BAR_STEPS = 100  # a log file keeps every drawing of the bar
@@ -22,6 +22,8 @@ def build_trainer(job: Job, *callbacks: Callback) -> Trainer:
     # The command line starts the ranks itself, so these differ from ddp in nothing.
     if section["strategy"] in ("ddp_spawn", "ddp_fork"):
         section["strategy"] = "ddp"
+    if isinstance(accumulated := section["accumulate_grad_batches"], int):
+        check_range("trainer.accumulate_grad_batches", accumulated, 1)
     own = section["callbacks"] or []
     steps = 1 if sys.stdout.isatty() else _LOGGED_BAR_STEPS
     bar = [] if section["enable_progress_bar"] is False or own else [TQDMProgressBar(steps, leave=False)]

@@ -8,6 +8,7 @@ from asrdata.config.assemble import build_data
 from asrdata.corpora.splits import ROLES
 from asrdata.datamodules import DataModule
 from asrdata.errors import ConfigError, DataError
+from asrdata.jobs.console import aligned
 from asrdata.jobs.job import Job
 from asrdata.jobs.recipe import set_ctc_filter
 from asrdata.jobs.summary import announce
@@ -35,9 +36,12 @@ class Prepare:
             raise ConfigError("task.verify checks stores. Set store=lmdb.")
         parts = [data.part(entry) for entry in data.splits.all_entries()]
         stores = {part.name: self._store(data, part, settings) for part in parts if settings}
-        if settings is None or settings.shard is None:
+        # Without a training split there may be no tokenizer or statistics, and stores need neither.
+        if settings is None or (settings.shard is None and data.splits.entries("train")):
             data.prepare(ROLES)
             announce(job, data, ROLES, 1)
+        else:
+            log.info("%s", aligned({f"store of {name}": store["folder"] for name, store in stores.items()}))
         return {"stores": stores}
 
     def _store(self, data: DataModule, part: Part, settings: LmdbStore) -> dict[str, Any]:
