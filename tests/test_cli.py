@@ -121,6 +121,11 @@ def test_a_trainer_setting_that_does_not_fit_the_data(small, tmp_path, key, valu
         job(tmp_path, *small, *TINY, f"trainer.{key}={value}")
 
 
+def test_a_terminated_job_does_not_pass_for_a_finished_one(small, tmp_path):
+    done = cli(tmp_path, *small, *TINY, "trainer.callbacks=[{_target_:own_parts.Terminate}]", ok=False)
+    assert done.returncode == 143 and not (done.folder / "result.json").exists()
+
+
 def test_relative_paths_with_chdir_and_repeating_a_job(small, tmp_path):
     shutil.copytree(small[1].partition("=")[2], tmp_path / "corpus")
     first = cli(

@@ -73,7 +73,9 @@ def test_spawned_ranks_and_fillers(small, tmp_path):
 def test_a_recipe_scores_alike_at_every_world_size_and_resumes_on_another(small, tmp_path):
     options = [*small, *TINY, "trainer.max_epochs=2", "batching.eval_batch_size=2"]
     stopper = "trainer.callbacks=[{_target_:own_parts.StopAfter,steps:2}]"
-    first = cli(tmp_path / "first", *options, *DDP, stopper)
+    one_slurm_task = {"SLURM_NTASKS": "1", "SLURM_PROCID": "0", "SLURM_LOCALID": "0", "SLURM_JOB_NAME": "train"}
+    first = cli(tmp_path / "first", *options, *DDP, stopper, env=one_slurm_task)
+    assert torch.load(first.folder / "checkpoints/last.ckpt")["SpeechDataModule"]["legs"] == [[2, 2]]
     assert "over 2 ranks" in first.output and first.output.count("batch size") == 1
     trained = job(tmp_path / "second", *options, f"ckpt_path={first.folder}/checkpoints/last.ckpt")
     assert [scores["utterances"] for scores in trained["splits"].values()] == [7, 2]

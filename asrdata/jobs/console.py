@@ -8,6 +8,16 @@ from contextlib import contextmanager
 
 from tqdm import tqdm
 
+_ADVICE = (
+    ".*LeafSpec",
+    "Total length of",
+    "Experiment logs directory",
+    "The number of training batches",
+    ".*in eval mode at the start",
+    "Grad strides do not match",  # those of the CTC encoder differ only along axes of size 1
+    "The `srun` command is available",
+)
+
 
 class _AboveBars(logging.StreamHandler):
     def emit(self, record: logging.LogRecord) -> None:
@@ -28,13 +38,7 @@ def logging_beside_progress_bars() -> Iterator[None]:
         logging.getLogger(name).setLevel(logging.WARNING)
     try:
         with warnings.catch_warnings():
-            for advice in (
-                ".*LeafSpec",
-                "Total length of",
-                "Experiment logs directory",
-                "The number of training batches",
-                ".*in eval mode at the start",
-            ):
+            for advice in _ADVICE:
                 warnings.filterwarnings("ignore", advice)
             yield
     finally:

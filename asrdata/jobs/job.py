@@ -5,8 +5,10 @@ import gc
 import json
 import os
 import platform
+import signal
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -79,7 +81,7 @@ def run_job(job: Job) -> float | None:
     """Run the job's task, write `result.json` and return the objective."""
     from asrdata.config.assemble import build_choice  # imports torch, which --help should not wait for
 
-    with logging_beside_progress_bars():
+    with logging_beside_progress_bars(), _signal_statuses():
         job.record({})
         result = build_choice(job.settings, "task").run(job)
     if global_rank() == 0:
@@ -88,6 +90,17 @@ def run_job(job: Job) -> float | None:
             print(f"Results are in {job.folder}")
     sys.stdout.flush()
     return result.get("objective")
+
+
+@contextmanager
+def _signal_statuses() -> Iterator[None]:
+    """End as a shell expects. After SIGTERM, Lightning's status of 0 would pass for a finished job."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise SystemExit(128 + signal.SIGINT) from None
+    except SystemExit as stop:
+        raise SystemExit(stop.code or 128 + signal.SIGTERM) from None
 
 
 def record_failure(folder: Path, error: Exception) -> None:

@@ -1,5 +1,6 @@
 """The Trainer that the config describes."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ from lightning_fabric.utilities.exceptions import MisconfigurationException
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import TQDMProgressBar
 from pytorch_lightning.loggers import CSVLogger
+from pytorch_lightning.plugins.environments import LightningEnvironment, TorchElasticEnvironment
 
 from asrdata.config.instantiate import call
 from asrdata.errors import ConfigError, check_range
@@ -22,6 +24,9 @@ def build_trainer(job: Job, *callbacks: Callback) -> Trainer:
     # The command line starts the ranks itself, so these differ from ddp in nothing.
     if section["strategy"] in ("ddp_spawn", "ddp_fork"):
         section["strategy"] = "ddp"
+    # In a SLURM job of one task, Lightning would wait for ranks that nothing starts, or train without them.
+    if os.environ.get("SLURM_NTASKS") == "1" and section["devices"] != 1 and not TorchElasticEnvironment.detect():
+        section.setdefault("plugins", [LightningEnvironment()])
     if isinstance(accumulated := section["accumulate_grad_batches"], int):
         check_range("trainer.accumulate_grad_batches", accumulated, 1)
     own = section["callbacks"] or []

@@ -1,5 +1,7 @@
 """A user's own corpus, tokenizer, features, rule and transforms, each named by `_target_`."""
 
+import os
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -70,3 +72,8 @@ class SaveAfter(StopAfter):
     def on_train_batch_end(self, trainer, *_):
         if trainer.global_step == self.steps:
             trainer.save_checkpoint(Path(trainer.default_root_dir) / "midway.ckpt", weights_only=False)
+
+
+class Terminate(Callback):
+    def on_train_batch_end(self, *_):
+        os.kill(os.getpid(), signal.SIGTERM)
