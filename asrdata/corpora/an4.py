@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PurePosixPath
 
-from asrdata.corpora.corpus import Utterance, audio_by_stem, bad_row, find_root
-from asrdata.errors import AbsentError, DataError, check_choice, check_range
+from asrdata.corpora.corpus import Utterance, audio_by_stem, bad_row, check_split, find_root
+from asrdata.errors import AbsentError, DataError, check_range
 from asrdata.formats.lines import read_lines
 
 _TRANSCRIPT = re.compile(r"(?:<s>)?(?P<text>.*?)(?:</s>\s*)?\((?P<id>[^()\s]+)\)", re.IGNORECASE)
@@ -24,7 +24,7 @@ class An4:
         check_range("corpus.dev_speakers", self.dev_speakers, 0)
 
     def read(self, split: str) -> Iterator[Utterance]:
-        check_choice("an AN4 split", split, ("train", "dev", "test"))
+        check_split("AN4", split, ("train", "dev", "test"))
         utterances = list(self._read_list("test" if split == "test" else "train"))
         speakers = sorted({utterance.speaker for utterance in utterances if not utterance.fault})
         count = 0 if split == "test" else self.dev_speakers

@@ -1,13 +1,13 @@
 """What a corpus reader is, and what it yields."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 from asrdata.audio import AUDIO_SUFFIXES
-from asrdata.errors import AbsentError, DataError, suggest
+from asrdata.errors import AbsentError, ConfigError, DataError, suggest
 
 
 @dataclass(slots=True, kw_only=True)
@@ -51,6 +51,11 @@ class Corpus(Protocol):
     """
 
     def read(self, split: str) -> Iterable[Utterance]: ...
+
+
+def check_split(corpus: str, split: str, known: Collection[str]) -> None:
+    if split not in known:
+        raise ConfigError(f"{corpus} has no split {split!r}. Its splits are: {', '.join(known)}.")
 
 
 def find_root(root: str | Path | None, name: str, inner: Sequence[str] = ()) -> Path:

@@ -14,11 +14,10 @@ import numpy as np
 import soundfile
 
 from asrdata.cache import Cache
-from asrdata.corpora.corpus import Utterance
+from asrdata.corpora.corpus import Utterance, check_split
 from asrdata.corpora.demo_language import SLOTS, Sentence, sentences
 from asrdata.corpora.librispeech import LibriSpeech
 from asrdata.corpora.snips import LABEL_FILE, Snips
-from asrdata.errors import check_choice
 from asrdata.fingerprints import file_digest
 from asrdata.formats.slots import OUTSIDE
 from asrdata.parallel import progress
@@ -39,7 +38,7 @@ class Demo:
     cache_dir: str | Path | None = None
 
     def read(self, split: str) -> Iterator[Utterance]:
-        check_choice("a demo split", split, _SIZES)
+        check_split("The demo", split, _SIZES)
         root = Cache(self.cache_dir).folder("demo", _key("LibriSpeech"), _write_librispeech)
         return LibriSpeech(root=root).read(split)
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from asrdata.corpora.corpus import find_root, visible_names
-from asrdata.errors import AbsentError, ConfigError, DataError, check_choice, check_range
+from asrdata.corpora.corpus import check_split, find_root, visible_names
+from asrdata.errors import AbsentError, ConfigError, DataError, check_range
 from asrdata.formats.matlab import image_array_shape, read_image_array
 from asrdata.seeding import Stream
 
@@ -46,7 +46,7 @@ class PairedMat:
         check_range("corpus.train_files", self.train_files, 1)
 
     def files(self, split: str) -> list[FilePair]:
-        check_choice("a split of paired_mat", split, ("train", "dev"))
+        check_split("corpus=paired_mat", split, ("train", "dev"))
         pairs = self._pairs()
         count = self.train_files or len(pairs) - max(len(pairs) // 10, 1)
         order = Stream(self.split_seed, "files").permutation(len(pairs))

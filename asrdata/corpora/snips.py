@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from asrdata.corpora.corpus import Utterance, audio_by_stem, bad_row, find_root
-from asrdata.errors import AbsentError, ConfigError, DataError, check_choice, suggest
+from asrdata.corpora.corpus import Utterance, audio_by_stem, bad_row, check_split, find_root
+from asrdata.errors import AbsentError, ConfigError, DataError, suggest
 from asrdata.formats.lines import read_keyed_lines
 from asrdata.formats.slots import OUTSIDE, read_slot_names, split_labelled
 
@@ -36,7 +36,7 @@ class Snips:
         return read_slot_names(self._root() / "slots.txt")
 
     def read(self, split: str) -> Iterator[Utterance]:
-        check_choice("a SNIPS split", split, SUPERB_SPEAKERS)
+        check_split("SNIPS", split, SUPERB_SPEAKERS)
         root, slots = self._root(), {OUTSIDE, *self.slot_names()}
         lists = {name: getattr(self, f"{name}_speakers") for name in SUPERB_SPEAKERS}
         speakers = SUPERB_SPEAKERS[split] if lists[split] is None else lists[split]

@@ -11,6 +11,7 @@ import numpy as np
 from asrdata.augment.augment import Augment, perturbed_length
 from asrdata.batching import Sizes
 from asrdata.corpora.manifest import Manifest
+from asrdata.corpora.manifest_files import ManifestFiles
 from asrdata.corpora.scan import first_duplicate, scan
 from asrdata.datamodules.statistics import global_statistics, stored_statistics
 from asrdata.datamodules.storing import SpeechStores
@@ -105,9 +106,10 @@ class SpeechDataModule(TokenizingDataModule[SpeechPart]):
         roles = [role for role in roles if role != "train" or self.loader.on_error == "stop"]
         for part in (part for part in self.parts(roles) if part.store is None):
             if missing := [file for file in part.manifest.files() if not Path(file).exists()]:
+                is_listed = isinstance(part.listing.corpus, ManifestFiles)
                 raise DataError(
                     f"The audio file {missing[0]} does not exist ({len(missing):,} of {part.name} are missing). "
-                    "Relative paths in a manifest start from its folder, or from corpus.audio_dir."
+                    f"Relative paths start from {'the manifest, or corpus.audio_dir' if is_listed else 'corpus.root'}."
                 )
 
     def facts(self, roles: Sequence[str]) -> dict[str, str]:
