@@ -19,7 +19,6 @@ TINY = [
     "recipe.layers=1",
     "trainer.max_epochs=1",
     "trainer.accelerator=cpu",
-    "trainer.enable_progress_bar=false",
 ]
 DDP = ["trainer=ddp", "trainer.accelerator=cpu"]
 

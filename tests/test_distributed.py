@@ -21,7 +21,11 @@ def fit_on(ranks, log, overrides, strategy="ddp", **options):
     if ranks == 1:
         fit(**options)
     else:
-        run(PROGRAMS / "recorder.py", json.dumps(options | {"trainer": {"devices": ranks, "strategy": strategy}}))
+        defaults = dict.fromkeys(
+            ["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], True
+        )
+        trainer = defaults | {"devices": ranks, "strategy": strategy}
+        run(PROGRAMS / "recorder.py", json.dumps(options | {"trainer": trainer}), cwd=log.parent)
     return [read_jsonl(log.with_name(f"{log.name}.{rank}")) for rank in range(ranks)]
 
 

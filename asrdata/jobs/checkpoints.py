@@ -69,6 +69,9 @@ class Checkpoints(Checkpoint):
                 shutil.copyfile(earlier, self.best)
 
     def _save(self, trainer: Trainer, path: Path) -> None:
+        # Reading the metrics syncs them, and rank 0's progress bar has done so. The other ranks must join it
+        # there before they wait in the save, or all wait for ever.
+        _ = trainer.callback_metrics
         # Renamed into place, so that a kill never leaves half a checkpoint.
         partial = path.with_suffix(".partial")
         trainer.save_checkpoint(partial, weights_only=False)
