@@ -12,7 +12,7 @@ import torch
 import asrdata
 from asrdata import DataError
 from asrdata.corpora.chain_egs import Shape
-from asrdata.formats.chain import read_archive, read_example_at
+from asrdata.formats.chain import read_archive
 from asrdata.formats.fst import load_fst
 from asrdata.recipes import lfmmi
 from helpers import digest
@@ -213,8 +213,8 @@ def test_damage_names_the_key_file_and_offset(kaldi, tmp_path):
 @pytest.mark.parametrize("archive", ["odd/cegs.5", "odd/cegs.6", "e2e/cegs.1", "unconstrained/cegs.2", "text/cegs.1"])
 def test_mutated_egs_parse_or_raise_our_error(kaldi, tmp_path, archive):
     valid, rng = (kaldi / f"egs/{archive}.ark").read_bytes(), random.Random(archive)
-    offset = valid.index(b" ") + 1
-    read_example_at(kaldi / f"egs/{archive}.ark", offset, "warm-up").inputs["input"].matrix.decode()
+    for _, _, example in read_archive(kaldi / f"egs/{archive}.ark"):  # loading Numba's code is not the parser's memory
+        Shape.of(example, None, "")
     landmarks = [
         place
         for place in range(len(valid))
