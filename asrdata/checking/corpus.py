@@ -69,7 +69,7 @@ def _mixed_rates(entries: list[Entry]) -> Iterator[Problem]:
 
 def _shared(entries: list[Entry], data: SpeechDataModule) -> Iterator[Problem]:
     """Reported on the training side, so that excluding it leaves the evaluation whole."""
-    evaluated_splits = {data.splits.name(split) for role in ("dev", "test") for split in data.splits.entries(role)}
+    evaluated_splits = {data.splits.name(split) for split in data.splits.distinct(("dev", "test"))}
     evaluated = [entry for entry in entries if entry.split in evaluated_splits]
     recordings = {entry.heard.digest: entry for entry in evaluated if entry.heard.digest}
     speakers = {(id(entry.corpus), entry.utterance.speaker): entry for entry in evaluated if entry.utterance.speaker}

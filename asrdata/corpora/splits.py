@@ -43,15 +43,19 @@ class Splits:
         chosen = getattr(self, role)
         return [str(chosen)] if isinstance(chosen, str | Path) else [str(entry) for entry in chosen]
 
+    def distinct(self, roles: Sequence[str]) -> list[str]:
+        """Return each split that has one of the roles, once."""
+        return list(dict.fromkeys(entry for role in roles for entry in self.entries(role)))
+
     def all_entries(self) -> list[str]:
         """Return each split once, whatever its roles. There is at least one."""
-        if not (entries := dict.fromkeys(entry for role in ROLES for entry in self.entries(role))):
+        if not (entries := self.distinct(ROLES)):
             raise ConfigError("No split is named. Set corpus.train, corpus.dev or corpus.test.")
-        return list(entries)
+        return entries
 
     def name(self, entry: str) -> str:
         """A path is named by its stem, with as many folders before it as tell it from the others."""
-        others = {other for role in ROLES for other in self.entries(role)} - {entry}
+        others = set(self.distinct(ROLES)) - {entry}
         for depth in range(1, len(PurePath(entry).parts) + 1):
             if all(_tail(other, depth) != _tail(entry, depth) for other in others):
                 return _tail(entry, depth)

@@ -118,8 +118,7 @@ class DataModule(LightningDataModule, ABC, Generic[P]):
         return self.part(self._any_entry())
 
     def parts(self, roles: Sequence[str]) -> list[P]:
-        """Return each split that has one of the roles, once."""
-        return [self.part(entry) for entry in dict.fromkeys(e for role in roles for e in self.splits.entries(role))]
+        return [self.part(entry) for entry in self.splits.distinct(roles)]
 
     def train_rows(self) -> Rows[P]:
         if not self.splits.entries("train"):

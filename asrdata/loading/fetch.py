@@ -5,19 +5,17 @@ from typing import Any
 
 from asrdata.batching.plan import Request
 from asrdata.errors import AsrDataError, DataError
+from asrdata.loading.batch import Tensors
 from asrdata.loading.source import Source
 
 
 @dataclass(kw_only=True)
-class Fetched:
+class Fetched(Tensors):
     """An error travels as a value: raised in a worker, it would arrive wrapped in a traceback."""
 
     batch: Any = None
     error: AsrDataError | None = None
     skipped: dict[str, str] | None = None  # id -> why
-
-    def pin_memory(self) -> "Fetched":
-        return self if self.batch is None else replace(self, batch=self.batch.pin_memory())
 
 
 @dataclass
