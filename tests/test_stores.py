@@ -121,7 +121,7 @@ def test_a_stopped_build_goes_on_from_where_it_stopped(plain, stored, tmp_path, 
 
 def test_builds_that_start_together_build_once(plain, stored, tmp_path):
     with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda _: build(stored, tmp_path / "log"), range(2)))
+        list(pool.map(lambda _: build(stored, tmp_path / "log"), range(3)))
     assert sorted((tmp_path / "log").read_text().split()) == sorted(f"train{n}" for n in range(23))
     assert digests(*stored) == digests(*plain)
 
