@@ -14,7 +14,7 @@ from asrdata.fingerprints import file_digest, fingerprint, stamps_digest
 from asrdata.parallel import map_threads
 
 # Raise this when a release computes any entry differently. The cache holds nothing that cannot be rebuilt.
-_CACHE_VERSION = 1
+_CACHE_VERSION = 2
 
 
 def default_cache_dir() -> Path:

@@ -77,6 +77,9 @@ class Table:
     def __len__(self) -> int:
         return self._rows
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._arrays
+
     def array(self, name: str) -> np.ndarray:
         return self._arrays[name]
 

@@ -20,6 +20,7 @@ defaults:
 seed: 0 # of plans, augmentation and the recipes' weights
 cache_dir: null # null: $ASRDATA_CACHE_DIR, else ~/.cache/asrdata
 ckpt_path: null # the checkpoint to resume from (train) or to score (eval)
+init_from: null # a checkpoint whose weights, tokenizer and statistics start a new run
 
 task:
   world_size: 1 # plan: ranks
@@ -35,6 +36,13 @@ corpus:
   test: [] # splits that are only scored
   weights: null # one per training split: how often each of its rows appears in an epoch
   exclude: null # ids to leave out of every split: a file with one per line, or a list
+  columns: [] # further columns to put into batch.columns
+  dev_fraction: null # of the training hours, to hold out as the split dev
+  test_fraction: null # the same, as the split test
+  split_by: null # the column whose values are held out whole; null is the speaker, or else the recording
+  balance_by: null # split, language or a column: sample its groups by their hours to the power 1 / temperature
+  temperature: null # 1 keeps the groups' shares, and a large one evens them out
+  index_dir: null # shards: a folder or URL that keeps their indexes for other machines
   download: false # librispeech: fetch missing splits
   url: https://www.openslr.org/resources/12 # librispeech: where the archives and md5sum.txt are
   dev_speakers: 5 # an4: training speakers held out as dev
@@ -48,6 +56,10 @@ corpus:
   speaker_column: null # manifest
   duration_column: null # manifest: seconds; without one, the headers are read
   offset_column: null # manifest: seconds
+  end_column: null # manifest: where a segment ends
+  channel_column: null # manifest
+  language_column: null # manifest
+  time_unit: null # manifest: of offsets, ends and durations: seconds, ms or samples; null where the file shows it
   use_durations: true # manifest: false reads the headers instead, except for segments
   allow_commands: false # kaldi: run the shell commands in wav.scp
   variant: null # deepspeech_lmdb: spect or logfbank; null tells by the values
@@ -71,6 +83,8 @@ tokenizer:
   model_type: bpe # subword: bpe or unigram
   case: keep # keep, upper or lower
   strip_punctuation: false # turn punctuation into spaces, except an apostrophe inside a word
+  language: null # a code such as de or tr, for casing and for Whisper's labels; a row's own comes first
+  keep_tags: false # keep a tag such as <unk> or [noise] as one label
   slots_path: null # slot tokenizers: null is the corpus's slots.txt
 
 features:
@@ -124,6 +138,8 @@ batching:
   drop_last: false # leave out training batches with fewer than batch_size rows
   order: ascending # sorted: ascending or descending
   eval_batch_size: null # rows; null is the budget or batch_size
+  pack: false # in training, join utterances into rows that fill the features' fixed length
+  unpacked_fraction: 0.0 # pack: the share of the rows that hold one utterance
 
 # Filters apply to training only.
 filter:
@@ -131,6 +147,7 @@ filter:
   max_seconds: null
   min_frames: null # the model's least input width (samples, for waveforms)
   max_tokens: null # the eos included
+  where: null # keep the rows whose columns have these values: {accent: [us, uk]}
   ctc_subsampling: null # input frames per output frame; null lets a CTC recipe set its own, and 0 is off
 
 store:
@@ -151,7 +168,12 @@ loader:
   max_skipped: 100 # items per rank, beyond which skip stops too
 
 resume:
+  dir: null # the job's folder, from which the same command goes on by itself after any kill
   on_change: error # if the corpus, tokenizer or batching changed: error or new_epoch
+
+scoring:
+  normalizer: none # applied to references and hypotheses: none, plain (case and punctuation) or whisper_english
+  cer_spaces: true # false leaves the spaces between words out of CER
 
 checkpoint:
   every_n_steps: null # also save last.ckpt within epochs, in optimizer steps

@@ -1,29 +1,19 @@
-"""Where an utterance's audio is."""
+"""What is to be decoded."""
 
-import shlex
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 
 AUDIO_SUFFIXES = (".flac", ".wav", ".sph", ".ogg", ".opus", ".mp3")  # preferred first
 
 
 @dataclass(frozen=True, slots=True)
 class Clip:
-    """A whole file or, with `offset`, a segment of it. Times are in seconds."""
+    """A whole recording or, with `offset`, a segment of it. Times are in seconds.
+
+    The recording is the file at `path`, or else `data`, for which `path` is only the name in messages.
+    """
 
     path: str
     offset: float | None = None
     duration: float | None = None
     channel: int | None = None  # None mixes all channels
-    is_command: bool = False  # `path` is a shell command that prints audio
-
-    def files(self) -> list[str]:
-        """The files that the audio comes from: for a command, those among its words."""
-        if not self.is_command:
-            return [self.path]
-        try:
-            words = shlex.split(self.path)
-        except ValueError:  # the shell will say what is wrong with its quotes
-            return []
-        folder = Path(words[1] if words[0] == "cd" else ".")
-        return [str(folder / word) for word in words if len(word) < 256 and (folder / word).is_file()]
+    data: bytes | memoryview | None = field(default=None, repr=False, compare=False)

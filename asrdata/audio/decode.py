@@ -3,7 +3,6 @@
 import io
 import logging
 import os
-import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -36,7 +35,7 @@ def probe(clip: Clip) -> tuple[int, int]:
 
 def decode(clip: Clip) -> tuple[np.ndarray, int]:
     """Return the clip's mono samples at the file's own rate, and that rate."""
-    is_whole_flac = clip.path.endswith(".flac") and not (clip.is_command or clip.channel or clip.offset is not None)
+    is_whole_flac = clip.path.endswith(".flac") and clip.data is None and not clip.channel and clip.offset is None
     if is_whole_flac and (decoded := decode_plain_flac(clip.path)):
         return decoded
     with _open(clip) as file:
@@ -89,27 +88,19 @@ def resample(samples: np.ndarray, rate: float, new_rate: float) -> np.ndarray:
 
 @contextmanager
 def _open(clip: Clip) -> Iterator[soundfile.SoundFile]:
-    source = io.BytesIO(_run(clip.path)) if clip.is_command else os.fsencode(clip.path)
+    source = os.fsencode(clip.path) if clip.data is None else io.BytesIO(clip.data)
     try:
         with soundfile.SoundFile(source) as file:
             check_header(file, clip)
             yield file
     except (soundfile.LibsndfileError, TypeError) as error:
         path = Path(clip.path)
-        if not clip.is_command and not path.is_file():
+        if clip.data is None and not path.is_file():
             raise ItemError(f"The audio file {path} does not exist.", "missing_audio") from None
-        if not clip.is_command and path.stat().st_size == 0:
+        if clip.data is None and path.stat().st_size == 0:
             raise ItemError(f"{path} is empty (0 bytes). Copy it again, or leave it out.", "empty_audio") from None
         cause = getattr(error, "error_string", str(error)).rstrip(".")
         raise DataError(f"{path} is truncated or is not readable audio ({cause}). Copy it again.") from None
-
-
-def _run(command: str) -> bytes:
-    done = subprocess.run(command, shell=True, stdin=subprocess.DEVNULL, capture_output=True, check=False)
-    if done.returncode:
-        said = done.stderr.decode(errors="replace").strip()[-300:]
-        raise DataError(f"The command `{command}` failed with status {done.returncode}: {said}")
-    return done.stdout
 
 
 def _mono(samples: np.ndarray, clip: Clip) -> np.ndarray:

@@ -54,7 +54,7 @@ def _is_cut_off(file: soundfile.SoundFile, clip: Clip) -> bool:
 
 
 def _head(clip: Clip, size: int) -> bytes:
-    if clip.is_command:
-        return b""
+    if clip.data is not None:
+        return bytes(clip.data[:size])
     with Path(clip.path).open("rb") as file:
         return file.read(size)

@@ -20,6 +20,14 @@ class Request:
     speeds: list[float]
     copies: list[int]
     is_filler: bool = False
+    packs: list[int] | None = None  # where utterances are packed: equal numbers mark those that share a batch row
+
+    def members(self) -> list[list[int]]:
+        """Return, for each row of the batch, the places in `rows` of what it joins, in their spoken order."""
+        joined: dict[int, list[int]] = {}
+        for place, pack in enumerate(self.packs or range(len(self.rows))):
+            joined.setdefault(pack, []).append(place)
+        return list(joined.values())
 
     def only(self, places: Sequence[int]) -> "Request":
         return replace(
@@ -27,6 +35,7 @@ class Request:
             rows=[self.rows[place] for place in places],
             speeds=[self.speeds[place] for place in places],
             copies=[self.copies[place] for place in places],
+            packs=self.packs and [self.packs[place] for place in places],
         )
 
 

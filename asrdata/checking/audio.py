@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from asrdata.audio import Clip, decode
+from asrdata.audio import decode
 from asrdata.audio.decode import DURATION_TOLERANCE_SECONDS
 from asrdata.checking.problem import kind_of
 from asrdata.corpora.corpus import Corpus, Utterance
@@ -35,9 +35,7 @@ def hear(corpus: Corpus, utterance: Utterance) -> Heard:
             features = corpus.read_features(path, utterance.key)  # type: ignore[attr-defined]
             faults = [] if np.isfinite(features).all() else [("unreadable_audio", "its features are not all finite")]
             return Heard(len(features), 0, fingerprint(features), faults)
-        samples, rate = decode(
-            Clip(path, utterance.offset, utterance.duration, utterance.channel, utterance.is_command)
-        )
+        samples, rate = decode(utterance.clip())
     except DataError as error:
         return Heard(faults=[(kind_of(error, "unreadable_audio"), str(error))])
 

@@ -1,21 +1,26 @@
 """What a corpus reader is, and what it yields."""
 
 import os
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
-from asrdata.audio import AUDIO_SUFFIXES
+import numpy as np
+
+from asrdata.audio import AUDIO_SUFFIXES, Clip
 from asrdata.errors import AbsentError, ConfigError, DataError, suggest
+from asrdata.storage import Place, read_bytes
 
 
 @dataclass(slots=True, kw_only=True)
 class Utterance:
     """One utterance on its way into a manifest. Times are in seconds.
 
-    A reader yields a transcript without audio, or the reverse, with None in the missing place. It is an
-    error for speech, but text data needs no audio, and `task=check` lists all such cases at once.
+    A reader yields a transcript without audio, or the reverse, with None in the missing place. That is an
+    error only where the missing half is needed, and `task=check` lists all such cases at once.
+
+        Utterance(id="a1", audio="clips/a1.wav", text="good morning", columns={"accent": "us"})
     """
 
     id: str
@@ -25,15 +30,23 @@ class Utterance:
     offset: float | None = None  # with an offset, `duration` selects a segment of the file
     duration: float | None = None  # None: read from the file's header
     channel: int | None = None  # None: all channels mixed
+    language: str = ""
+    columns: Mapping[str, Any] = field(default_factory=dict)  # every further column, as JSON values
     intent: str = ""
     slots: Sequence[str] = ()  # one label per word
     origin: str = ""  # the file and line, for messages
     id_is_file_name: bool = False  # so it may be prefixed with its folder where the name recurs
+    span: tuple[int, int] | None = None  # the first byte and the size, where the audio is only part of `audio`
+    member: str = ""  # what that file calls the part
     is_command: bool = False  # `audio` is a shell command that prints audio
     frames: int = 0  # above 0, `audio` holds features, which the corpus's `read_features` returns
     key: str = ""  # where in `audio` those features are
     labels: Sequence[int] = ()  # token ids stored with the corpus
     fault: DataError | None = None  # what is wrong with its row: raised unless it is excluded or being checked
+
+    def clip(self) -> Clip:
+        place = Place(str(self.audio), self.span, self.member, self.is_command)
+        return Clip(str(place), self.offset, self.duration, self.channel, read_bytes(place))
 
 
 def bad_row(fault: DataError, origin: str, name: str = "") -> Utterance:
@@ -43,14 +56,49 @@ def bad_row(fault: DataError, origin: str, name: str = "") -> Utterance:
 
 @runtime_checkable
 class Corpus(Protocol):
-    """A reader may also have any of these:
+    """Lists a split's utterances, in the same order every time. Scanning, stores and resuming follow from that.
 
-    - `sources(split)`: the files that alone decide what `read` yields, so that the result can be cached;
-    - `slot_names()`: its slots, for slot tokenizers;
-    - `read_features(path, key)`: the features of an utterance whose `frames` is set.
+    class Greetings:
+        def read(self, split):
+            yield Utterance(id="a1", audio=f"{split}/a1.wav", text="good morning")
     """
 
     def read(self, split: str) -> Iterable[Utterance]: ...
+
+
+@runtime_checkable
+class NamesSources(Protocol):
+    """A corpus whose listing can be cached."""
+
+    def sources(self, split: str) -> Iterable[str | Path]:
+        """Return the files that alone decide what `read` yields."""
+
+
+@runtime_checkable
+class HasSlots(Protocol):
+    """A corpus for slot tokenizers."""
+
+    def slot_names(self) -> list[str]: ...
+
+
+@runtime_checkable
+class HoldsFeatures(Protocol):
+    """A corpus of features instead of audio."""
+
+    def read_features(self, path: str, key: str) -> np.ndarray:
+        """Return the (frames, size) matrix of an utterance whose `frames` is set."""
+
+
+@runtime_checkable
+class HoldsStatistics(Protocol):
+    """A corpus for `features.normalize=stored`."""
+
+    def mean_and_deviation(self) -> np.ndarray: ...
+
+
+@runtime_checkable
+class HasRoot(Protocol):
+    root: str | Path | None
 
 
 def check_split(corpus: str, split: str, known: Collection[str]) -> None:

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 
-from asrdata.audio import Clip, probe
+from asrdata.audio import probe
 from asrdata.cache import Cache
-from asrdata.corpora.corpus import Utterance
+from asrdata.corpora.corpus import HasSlots, NamesSources, Utterance
 from asrdata.corpora.listing import Listing
 from asrdata.corpora.manifest import Manifest, to_columns
 from asrdata.errors import AbsentError, DataError
@@ -19,6 +21,29 @@ from asrdata.tables import Ragged, Table, TableWriter
 
 _CHUNK_ROWS = 20_000
 Columns = dict[str, np.ndarray | Ragged]
+
+
+@dataclass
+class _Unpaired:
+    """Rows that lack their audio, or their transcript."""
+
+    first: str = ""
+    count: int = 0
+
+    def add(self, utterance: Utterance) -> None:
+        self.first, self.count = self.first or pairing_fault(utterance) or "", self.count + 1
+
+    def message(self) -> str:
+        more = f" {self.count - 1:,} more are unpaired; task=check lists them." if self.count > 1 else ""
+        return self.first and f"{self.first} Supply it, or use corpus.exclude.{more}"
+
+
+@dataclass
+class _Notes:
+    """What is known of a listing only once it has been read to its end."""
+
+    column_names: dict[str, object] = field(default_factory=dict)
+    untranscribed: _Unpaired = field(default_factory=_Unpaired)
 
 
 def scan(listing: Listing, cache: Cache, *, text_only: bool = False) -> Manifest:
@@ -31,18 +56,19 @@ def scan(listing: Listing, cache: Cache, *, text_only: bool = False) -> Manifest
     rows = np.flatnonzero(np.isnan(listed.durations) & (listed.frames == 0))
     if text_only or not len(rows):
         return listed
-    clips = [listed.clip(row) for row in rows.tolist()]
+    places = [listed.place(row) for row in rows.tolist()]
     stamps = []
-    for clip in clips:
-        for file in clip.files():
+    for place in places:
+        for file in place.files():
             with suppress(OSError):
                 stamps.append(file_stamp(file))
-    if not stamps and not clips[0].is_command:
-        raise AbsentError(f"The audio file {clips[0].path} does not exist, nor does any other of its split.")
+    if not stamps and not places[0].is_command:
+        raise AbsentError(f"The audio file {places[0].path} does not exist, nor does any other of its split.")
 
     def build(folder: Path) -> None:
         durations = listed.durations.copy()
-        durations[rows] = list(map_threads(_measure, clips, f"Scanning {Path(listing.split).name}"))
+        label = f"Scanning {Path(listing.split).name}"
+        durations[rows] = list(map_threads(partial(_measure, listed), rows.tolist(), label))
         columns = listed.table.columns() | {"durations": durations}
         _write(folder, [columns], lambda: listed.table.meta)
 
@@ -51,7 +77,9 @@ def scan(listing: Listing, cache: Cache, *, text_only: bool = False) -> Manifest
 
 def pairing_fault(utterance: Utterance) -> str | None:
     if utterance.text is None:
-        return f"{utterance.origin or utterance.audio}: the audio of {utterance.id} has no transcript."
+        hint = f" If one of the columns {list(utterance.columns)[:8]} holds it, set corpus.text_column."
+        fault = f"{utterance.origin or utterance.audio}: the audio of {utterance.id} has no transcript."
+        return fault + hint * bool(utterance.columns)
     if utterance.audio is None:
         return f"{utterance.origin}: {utterance.id} has a transcript but no audio file."
     return None
@@ -67,13 +95,20 @@ def first_duplicate(hashes: np.ndarray) -> int | None:
 def _list(listing: Listing, cache: Cache, text_only: bool) -> Manifest:
     corpus = listing.corpus
     excluded: list[str] = []
-    checked = _checked(listing.utterances(excluded.append), listing.split, text_only)
+    notes = _Notes()
+    checked = _checked(listing.utterances(excluded.append), listing.split, text_only, notes)
     parts: Iterable[Columns] = map(to_columns, chunks(checked, _CHUNK_ROWS))
 
     def meta() -> dict[str, object]:
-        return {"excluded": len(excluded), "slot_names": getattr(corpus, "slot_names", list)()}
+        return {
+            "excluded": len(excluded),
+            "excluded_ids": sorted(set(excluded)),
+            "slot_names": corpus.slot_names() if isinstance(corpus, HasSlots) else [],
+            "column_names": list(notes.column_names),
+            "untranscribed": notes.untranscribed.message(),
+        }
 
-    if hasattr(corpus, "sources"):
+    if isinstance(corpus, NamesSources):
         stamps = [file_stamp(path) for path in corpus.sources(listing.split)]
         options = [listing.split, listing.id_prefix, sorted(listing.excluded_ids), text_only, Path.cwd()]
         key: object = [settings_of(corpus), code_digest(corpus), stamps, options]
@@ -92,29 +127,33 @@ def _list(listing: Listing, cache: Cache, text_only: bool) -> Manifest:
     return Manifest(Table(cache.folder("manifests", key, build)))
 
 
-def _checked(utterances: Iterator[Utterance], split: str, text_only: bool) -> Iterator[Utterance]:
-    faults, good, has_audio = [], 0, False
+def _checked(utterances: Iterator[Utterance], split: str, text_only: bool, notes: _Notes) -> Iterator[Utterance]:
+    silent, good, has_audio = _Unpaired(), 0, False
     first = list(islice(utterances, 1))  # a download or the demo has its own bar, which ends before this one
     for utterance in progress(chain(first, utterances), f"Listing {Path(split).name}", unit=" utterances", delay=1):
         if utterance.fault:
             raise utterance.fault
         has_audio |= utterance.audio is not None
         if text_only:
+            if utterance.text is None:
+                continue
             utterance.audio = utterance.duration = utterance.offset = None
-        if not text_only and (fault := pairing_fault(utterance)):
-            faults.append(fault)
-        elif utterance.text is not None:
-            good += 1
-            yield utterance
-    if faults:
-        more = f" {len(faults) - 1:,} more are unpaired; task=check lists them." if len(faults) > 1 else ""
-        raise (DataError if has_audio else AbsentError)(f"{faults[0]} Supply it, or use corpus.exclude.{more}")
+        elif utterance.audio is None:
+            silent.add(utterance)
+            continue
+        elif utterance.text is None:
+            notes.untranscribed.add(utterance)
+        notes.column_names.update(utterance.columns)
+        good += 1
+        yield utterance
+    if silent.count:
+        raise (DataError if has_audio else AbsentError)(silent.message())
     if not good:
         raise DataError(f"The split {split!r} is empty: it has no utterances. Check its name and corpus.root.")
 
 
-def _measure(clip: Clip) -> float:
-    frames, rate = probe(clip)
+def _measure(manifest: Manifest, row: int) -> float:
+    frames, rate = probe(clip := manifest.clip(row))
     if (seconds := frames / rate - (clip.offset or 0)) <= 0:
         raise DataError(f"{clip.path} ends before the offset {clip.offset} s.")
     return seconds

@@ -130,6 +130,7 @@ class SpeechDataModule(TokenizingDataModule[SpeechPart]):
     def _open(self, entry: str) -> SpeechPart:
         name, listing = self.splits.name(entry), self.listing(entry)
         manifest, copy = self._stores.open_split(name, listing) if self._stores else (scan(listing, self.cache), None)
+        manifest.require_transcripts()
         if manifest.holds_features != isinstance(self.features.extractor, Precomputed):
             held, remedy = ("features", "precomputed") if manifest.holds_features else ("audio", "fbank")
             raise ConfigError(f"The split {name} holds {held}, which these features cannot use. Set features={remedy}.")
