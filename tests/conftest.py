@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from helpers import ROOT, plain_environment, write_manifest
+from helpers import ROOT, write_manifest
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 gc.set_threshold(50_000)
@@ -17,7 +17,6 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def environment(tmp_path_factory):
-    os.environ["PLAIN_PYTHON"] = str(plain_environment(tmp_path_factory.mktemp("environment")))
     os.environ["ASRDATA_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
 
 

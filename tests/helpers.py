@@ -4,16 +4,14 @@ import json
 import os
 import random
 import subprocess
-import sys
-import sysconfig
-import venv
 from pathlib import Path
 
 import numpy as np
 import soundfile
 
+from interpreters import PROGRAMS, forking_python, real_python
+
 ROOT = Path(__file__).parent.parent
-PROGRAMS = Path(__file__).parent / "programs"
 TINY = [
     "recipe.width=8",
     "recipe.layers=1",
@@ -66,21 +64,11 @@ def load_files(train, *overrides, **splits):
     return asrdata.load({"corpus": "manifest"}, *overrides, chosen)
 
 
-def plain_environment(folder):
-    """Make a view of this environment without the extras' large packages, and return its Python."""
-    venv.create(folder, symlinks=True)
-    (packages,) = folder.glob("lib/*/site-packages")
-    for path in Path(sysconfig.get_path("purelib")).iterdir():
-        if not path.name.startswith(("h5py", "huggingface_hub", "kaldiio", "lhotse", "scipy", "transformers")):
-            (packages / path.name).symlink_to(path)
-    return folder / "bin/python"
-
-
-def run(*command, cwd=None, ok=True, env=None, timeout=300, extras=False):
-    """Run Python. Without `extras`, it shows that none is needed, and Lightning imports seconds sooner."""
+def run(*command, cwd=None, ok=True, env=None, timeout=300, extras=False, fresh=False):
+    """Run Python: with the extras only if asked, and forked from one that has imported torch unless `fresh`."""
     paths = {"PYTHONPATH": str(PROGRAMS)}
     done = subprocess.run(
-        [sys.executable if extras else os.environ["PLAIN_PYTHON"], *map(str, command)],
+        [(real_python if fresh else forking_python)(extras), *map(str, command)],
         cwd=cwd,
         env=os.environ | paths | (env or {}),
         capture_output=True,

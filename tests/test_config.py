@@ -99,7 +99,7 @@ def test_the_summary_names_keys_without_effect(small, tmp_path, capsys):
 
 
 def test_help_does_not_import_torch():
-    done = run("-X", "importtime", "-m", "asrdata", "--help")
+    done = run("-X", "importtime", "-m", "asrdata", "--help", fresh=True)
     assert "batching: blocks, bucket, budget" in done.stdout and " torch\n" not in done.stderr
     assert "max_batch_seconds: 45" in run("-m", "asrdata", "experiment=an4", "--cfg", "job").stdout
     completed = subprocess.run(

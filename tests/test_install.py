@@ -27,6 +27,6 @@ def test_an_installed_copy_runs_the_demo_from_an_empty_folder(tmp_path):
     # -S leaves out the editable install, so only the wheel's copy can be imported.
     paths = {"PYTHONPATH": ":".join([str(tmp_path / "site"), *site.getsitepackages([sys.prefix])])}
     overrides = [*TINY, "trainer.limit_train_batches=2", "task=train,plan"]
-    run("-S", tmp_path / "site/bin/asrdata", "-m", *overrides, cwd=empty, env=paths)
+    run("-S", tmp_path / "site/bin/asrdata", "-m", *overrides, cwd=empty, env=paths, fresh=True)
     assert result_of(next(empty.glob("outputs/*/*/0")))["splits"]["test"]["utterances"] == 80
     assert len(list(empty.rglob("*.html"))) == 2
