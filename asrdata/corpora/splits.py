@@ -17,7 +17,9 @@ _FILE_SUFFIXES = (".json", ".jsonl", ".csv", ".tsv", ".txt", ".scp", ".ark", ".m
 class Splits:
     """`weights` has one number per training split: how often each of its rows appears in an epoch.
 
-    `exclude` is a file with one id per line, or a list of ids, to leave out of every split.
+    `exclude` is a file with one id per line, or a list of ids, to leave out of every split. `columns` names the
+    further columns that batches carry. `balance_by` samples the groups of a column by their hours to the power
+    1 / `temperature`.
     """
 
     train: Sequence[str] = ()
@@ -25,6 +27,9 @@ class Splits:
     test: Sequence[str] = ()
     weights: Sequence[float] | None = None
     exclude: str | Path | Sequence[str] | None = None
+    columns: Sequence[str] = ()
+    balance_by: str | None = None
+    temperature: float | None = None
 
     def __post_init__(self) -> None:
         for role in ROLES:
