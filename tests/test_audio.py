@@ -87,7 +87,7 @@ def test_the_fast_flac_path_takes_real_corpora_and_equals_soundfile(shared):
     files = [*shared.glob("LibriSpeech/test-other/*/*/*.flac"), *shared.glob("an4/wav/an4test_clstk/*/*.flac")]
     assert len(files) == 230
     for path in files:
-        samples, rate = decode_plain_flac(str(path))
+        samples, rate = decode_plain_flac(path.read_bytes())
         assert rate == 16000 and np.array_equal(samples, soundfile.read(path, dtype="float32")[0])
 
 
@@ -98,14 +98,14 @@ def test_the_fast_flac_path_on_every_kind_of_frame_and_on_damage(tmp_path):
     parts = [tone, np.full(9000, 7), rng.integers(-32768, 32768, 9000), tone // 16 * 16, spikes, tone[:77]]
     original = np.concatenate(parts).astype(np.int16)
     soundfile.write(path, original, 11025)
-    assert np.array_equal(decode_plain_flac(str(path))[0] * 32768, original)
+    assert np.array_equal(decode_plain_flac(path.read_bytes())[0] * 32768, original)
     valid, refused = path.read_bytes(), 0
     for trial in range(300):
         data = bytearray(valid[: rng.integers(len(valid))] if trial % 5 == 0 else valid)
         place = rng.integers(min(len(data), 200) if trial % 2 else len(data))
         data[place : place + 3] = rng.bytes(3) if trial % 3 else bytes(900)
         path.write_bytes(data)
-        decoded = decode_plain_flac(str(path))
+        decoded = decode_plain_flac(path.read_bytes())
         assert decoded is None or np.array_equal(decoded[0] * 32768, original)
         refused += decoded is None
     assert refused > 150

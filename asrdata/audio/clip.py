@@ -3,6 +3,12 @@
 from dataclasses import dataclass, field
 
 AUDIO_SUFFIXES = (".flac", ".wav", ".sph", ".ogg", ".opus", ".mp3")  # preferred first
+MEDIA_SUFFIXES = (  # all that can be read, in the same order of preference
+    *AUDIO_SUFFIXES,
+    *(".aiff", ".aif", ".aifc", ".au", ".caf", ".w64", ".rf64", ".oga", ".mp2"),
+    *(".m4a", ".m4b", ".aac", ".mka", ".wma", ".amr", ".ac3", ".wv", ".weba"),
+    *(".webm", ".mp4", ".m4v", ".mov", ".mkv", ".avi", ".3gp", ".flv", ".wmv", ".ogv", ".mpg", ".mpeg"),
+)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,5 @@
 """Decoding, mixing and resampling."""
 
-import io
 import logging
 import os
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ import soundfile
 import soxr
 
 from asrdata.audio.clip import Clip
+from asrdata.audio.encoded import BytesFile, encoded_bytes
 from asrdata.audio.flac import decode_plain_flac
 from asrdata.audio.integrity import check_header, declares_length, truncated
 from asrdata.errors import DataError, ItemError
@@ -35,8 +35,8 @@ def probe(clip: Clip) -> tuple[int, int]:
 
 def decode(clip: Clip) -> tuple[np.ndarray, int]:
     """Return the clip's mono samples at the file's own rate, and that rate."""
-    is_whole_flac = clip.path.endswith(".flac") and clip.data is None and not clip.channel and clip.offset is None
-    if is_whole_flac and (decoded := decode_plain_flac(clip.path)):
+    is_whole = not clip.channel and clip.offset is None
+    if is_whole and (decoded := decode_plain_flac(encoded_bytes(clip, all_needed=True))):
         return decoded
     with _open(clip) as file:
         rate, start, count = file.samplerate, 0, file.frames
@@ -88,7 +88,7 @@ def resample(samples: np.ndarray, rate: float, new_rate: float) -> np.ndarray:
 
 @contextmanager
 def _open(clip: Clip) -> Iterator[soundfile.SoundFile]:
-    source = os.fsencode(clip.path) if clip.data is None else io.BytesIO(clip.data)
+    source = os.fsencode(clip.path) if clip.data is None else BytesFile(encoded_bytes(clip))
     try:
         with soundfile.SoundFile(source) as file:
             check_header(file, clip)
