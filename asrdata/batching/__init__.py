@@ -8,6 +8,7 @@ from asrdata.batching.batches import Batches, Epoch, Rule, Sizes
 from asrdata.batching.budget import Budget
 from asrdata.batching.fixed import Blocks, Bucket, Random, SameLength, Sequential, SortaGrad, Sorted
 from asrdata.batching.samplers import Balanced, Sampler, Strided
+from asrdata.batching.settings import Packing, Windows
 
 __all__ = [
     "Balanced",
@@ -16,6 +17,7 @@ __all__ = [
     "Bucket",
     "Budget",
     "Epoch",
+    "Packing",
     "Random",
     "Rule",
     "SameLength",
@@ -25,4 +27,5 @@ __all__ = [
     "SortaGrad",
     "Sorted",
     "Strided",
+    "Windows",
 ]

@@ -23,6 +23,8 @@ class Sizes:
     tokens: np.ndarray | None = None
     padded_length: float | None = None  # set where every item is padded to one length
     groups: np.ndarray | None = None  # set where only items of one shape can share a batch
+    token_limit: int | None = None  # the most tokens that the model takes in one row
+    shared_tokens: int = 0  # of each item's tokens, those that a packed row holds only once
 
     def __len__(self) -> int:
         return len(self.lengths)

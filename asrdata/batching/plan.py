@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 
@@ -21,6 +22,8 @@ class Request:
     copies: list[int]
     is_filler: bool = False
     packs: list[int] | None = None  # where utterances are packed: equal numbers mark those that share a batch row
+    window: tuple[int, ...] = ()  # in a windowed plan: one row of each chunk that the rank is working through
+    next_window: tuple[int, ...] = ()  # the same for the chunks that it needs after those
 
     def members(self) -> list[list[int]]:
         """Return, for each row of the batch, the places in `rows` of what it joins, in their spoken order."""
@@ -37,6 +40,15 @@ class Request:
             copies=[self.copies[place] for place in places],
             packs=self.packs and [self.packs[place] for place in places],
         )
+
+
+class Schedule(Protocol):
+    """What a loader needs of a plan, which need not be in memory whole."""
+
+    @property
+    def steps(self) -> int: ...
+
+    def requests(self, rank: int) -> Iterator[Request]: ...
 
 
 @dataclass(frozen=True)
