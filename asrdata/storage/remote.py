@@ -1,0 +1,133 @@
+"""Requests to servers and object stores, through fsspec: retried, and failing with the cause and the remedy."""
+
+import logging
+import os
+import random
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+from asrdata.errors import AsrDataError, ConfigError, ItemError, import_extra
+from asrdata.storage.urls import bare, is_http, redacted, revealed, sealed
+
+Result = TypeVar("Result")
+log = logging.getLogger(__name__)
+
+_DRIVERS = {"s3": ("s3fs", "s3"), "gs": ("gcsfs", "gcs"), "gcs": ("gcsfs", "gcs"), "hf": ("huggingface_hub", "hub")}
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 30
+# By process. A forked child must neither use its parent's connections nor close them, so none is ever dropped.
+_filesystems: dict[tuple[int, str, float], Any] = {}
+_guards: dict[int, threading.Lock] = {}
+
+
+@dataclass
+class Patience:
+    retries: int = 5
+    timeout_seconds: float = 30  # of silence, not of a whole transfer
+
+
+patience = Patience()
+
+
+class NotThere(ItemError):
+    """A file, folder or object does not exist."""
+
+    def __init__(self, message: str, kind: str = "missing_audio") -> None:
+        super().__init__(message, kind)
+
+
+def request(url: str, action: Callable[[Any, str], Result], verb: str = "read") -> Result:
+    """Return `action(filesystem, path)`, trying again after a time-out, a 5xx or 429, or a body cut short."""
+    url = sealed(url)
+    if is_http(url):
+        path = quote(revealed(url), safe="%/:?&=@+,;~!$'()*[]")
+    elif (path := url) != bare(url):
+        raise ConfigError(f"{url} has a login in it, which only http and https take. Use the store's usual variables.")
+    filesystem, tries = _filesystem(url.partition("://")[0].lower()), 0
+    while True:
+        try:
+            return action(filesystem, path)
+        except AsrDataError:
+            raise
+        except Exception as error:  # each driver has errors of its own
+            tries += 1
+            cause, pause = _diagnose(error, url, verb)
+        if tries > patience.retries:
+            raise ItemError(f"Cannot {verb} {url}: {cause}. Gave up after {tries} tries (see loader.retries).")
+        pause = min(max(pause, _FIRST_PAUSE_SECONDS * 2 ** (tries - 1) * _jitter()), _LONGEST_PAUSE_SECONDS)
+        log.warning("Cannot %s %s: %s. Trying again in %.1f s.", verb, url, cause, pause)
+        time.sleep(pause)
+
+
+def _jitter() -> float:
+    """So that ranks do not all come back at once. It takes no number from a generator that the user seeded."""
+    return random.SystemRandom().uniform(0.5, 1)
+
+
+def _diagnose(error: BaseException, url: str, verb: str) -> tuple[str, float]:
+    """Raise what another try cannot mend. Otherwise return the cause, and the pause that the server asked for."""
+    chain = list(_causes(error))
+    status = next(filter(None, map(_status, chain)), 0)
+    # fsspec reports any failed look at an HTTP file as FileNotFoundError, with the truth as its cause.
+    root = chain[1] if isinstance(error, FileNotFoundError) and is_http(url) and len(chain) > 1 else error
+    cause = f"the server replied {status}" if status else redacted(str(root))[:200].rstrip(".") or type(root).__name__
+    if status in (404, 410) or (not status and isinstance(root, FileNotFoundError)):
+        raise NotThere(f"{url} does not exist.") from None
+    if status in (401, 403) or isinstance(root, PermissionError) or "Credential" in type(root).__name__:
+        raise ItemError(
+            f"Cannot {verb} {url}: access was refused ({cause}). Check your credentials, or sign the URL again."
+        ) from None
+    is_lasting = isinstance(root, ValueError | TypeError | NotImplementedError) and not isinstance(root, OSError)
+    if (0 < status < 500 and status not in (408, 429)) or (not status and is_lasting):
+        raise ItemError(f"Cannot {verb} {url}: {cause}.") from None
+    if isinstance(root, TimeoutError):
+        cause = f"no reply within loader.timeout_seconds={patience.timeout_seconds:g}"
+    asked = str((getattr(root, "headers", None) or {}).get("Retry-After", ""))
+    return cause, float(asked) if asked.isdecimal() else 0
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__
+
+
+def _status(error: BaseException) -> int:
+    """The HTTP status, wherever aiohttp, gcsfs, huggingface_hub or botocore put it."""
+    response = getattr(error, "response", None)
+    if isinstance(response, dict):
+        return int(response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0))
+    found = getattr(error, "status", None), getattr(error, "code", None), getattr(response, "status_code", None)
+    return next((status for status in found if isinstance(status, int) and status >= 300), 0)
+
+
+def _filesystem(scheme: str) -> Any:
+    key = (os.getpid(), scheme, patience.timeout_seconds)
+    with _guards.setdefault(os.getpid(), threading.Lock()):
+        if key not in _filesystems:
+            _filesystems[key] = _connect(scheme, patience.timeout_seconds)
+    return _filesystems[key]
+
+
+def _connect(scheme: str, seconds: float) -> Any:
+    if scheme in _DRIVERS:
+        import_extra(*_DRIVERS[scheme])
+    fsspec, options = import_extra("fsspec", "shards"), {}
+    if scheme in ("http", "https"):
+        timeout = import_extra("aiohttp", "shards").ClientTimeout(sock_connect=seconds, sock_read=seconds)
+        own = fsspec.config.conf.get(scheme, {})
+        options = {
+            "encoded": True,  # a signature covers the URL exactly as it is spelled
+            "client_kwargs": {"timeout": timeout, "trust_env": True} | own.get("client_kwargs", {}),
+            "headers": {"Accept-Encoding": "identity"} | own.get("headers", {}),
+        }
+    try:
+        filesystem = fsspec.filesystem(scheme, skip_instance_cache=True, **options)
+    except (ImportError, ValueError) as error:
+        raise ConfigError(f"{scheme}:// cannot be used: {error}.") from None
+    if scheme == "s3":
+        filesystem.retries, filesystem.read_timeout = 1, seconds
+    return filesystem

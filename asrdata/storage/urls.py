@@ -1,0 +1,129 @@
+"""Paths and URLs as text, and keeping the secrets in URLs out of everything that is written.
+
+A URL is *sealed* as soon as it is read: its login and its query are swapped for markers, and kept in this
+process's memory alone. Only the code that sends a request reveals them.
+"""
+
+import hashlib
+import os
+import re
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from asrdata.errors import DataError
+
+_SCHEME = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
+# A password may hold a slash or an @, but `host:8000/a@b` is a port and a path.
+_LOGIN = re.compile(r"(?<=://)(?:[^\s/?]+|[^\s/?:@]+:(?!\d+/)[^\s@]+)@(?P<host>[^\s/?@]*)")
+_QUERY_IN_TEXT = re.compile(r"(https?://[^\s?\"']+\?)((?:[^\s\"',\]]|,(?!\s|https?://))*[^\s\"',\].:;)])", re.I)
+_MARKER = re.compile(r"redacted-[0-9a-f]{16}")
+_LOGIN_MARKER = "redacted@"
+
+secrets: dict[str, str] = {}  # marker -> what it stands for
+
+
+def is_url(path: str | Path) -> bool:
+    return isinstance(path, str) and "://" in path and _SCHEME.match(path) is not None
+
+
+def redacted(value: Any) -> Any:
+    """Return a text, or nested lists and dicts of them, without the login and the query of any URL in it.
+
+    >>> redacted("Cannot read https://me:word@host/a.tar")
+    'Cannot read https://redacted@host/a.tar'
+    """
+    if isinstance(value, dict):
+        return {redacted(key): redacted(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [redacted(item) for item in value]
+    if not isinstance(value, str) or "://" not in value:
+        return value
+    text = _LOGIN.sub(rf"{_LOGIN_MARKER}\g<host>", value)
+    return _QUERY_IN_TEXT.sub(lambda found: found[1] + _marker(found[2]), text)
+
+
+def sealed(url: str) -> str:
+    """Return the URL in a form that may be written down, and with which this process can still fetch it."""
+    if not is_url(url):
+        return url
+    address, query = _split_query(url)
+    if (login := _LOGIN.search(address)) and not login[0].startswith(_LOGIN_MARKER):
+        secrets[_LOGIN_MARKER + login["host"]] = login[0]
+        address = address.replace(login[0], _LOGIN_MARKER + login["host"], 1)
+    if query and (marker := _marker(query)) != query:
+        secrets[marker], query = query, marker
+    return f"{address}?{query}" if query else address
+
+
+def is_sealed(url: str) -> bool:
+    return "?redacted-" in url or f"://{_LOGIN_MARKER}" in url
+
+
+def revealed(url: str) -> str:
+    """Undo `sealed`."""
+    address, query = _split_query(url := sealed(url))
+    try:
+        address = _LOGIN.sub(lambda login: secrets[login[0]], address, count=1)
+        return f"{address}?{secrets[query]}" if query else address
+    except KeyError:
+        raise DataError(f"{url} was saved without its login or signature. Give the whole URL again.") from None
+
+
+def bare(path: str | Path) -> str:
+    """Return a path as it is, and a URL with no trace of a login or a query."""
+    if not is_url(path):
+        return str(path)
+    return _LOGIN.sub(r"\g<host>", _split_query(str(path))[0], count=1)
+
+
+def name_of(path: str | Path) -> str:
+    """Return the last part of a path or URL."""
+    if not is_url(path):
+        return Path(path).name
+    name = bare(path).rstrip("/").rpartition("/")[2]
+    return unquote(name) if is_http(str(path)) else name
+
+
+def parent_of(path: str | Path) -> str:
+    """Return the folder. That of a URL keeps the query, as a token may be good for a whole folder."""
+    if not is_url(path):
+        return str(Path(path).parent)
+    address, query = _split_query(sealed(str(path)))
+    return address.rstrip("/").rpartition("/")[0] + (f"?{query}" if query else "")
+
+
+def joined(folder: str | Path | None, entry: str) -> str:
+    """Return the absolute path or sealed URL of `entry`, which if relative starts from `folder`."""
+    if is_url(entry):
+        return unquote(entry[7:]) if entry.startswith("file://") else sealed(entry)
+    entry = os.path.expanduser(entry)  # noqa: PTH111 (pathlib is slow, and this runs for each row)
+    if folder is None or not is_url(folder) or entry.startswith("/"):
+        start = os.path.expanduser(folder or ".")  # noqa: PTH111
+        path = os.path.join(start, entry)  # noqa: PTH118
+        return path if os.path.isabs(path) else str(Path(path).absolute())  # noqa: PTH117
+    if str(folder).startswith("file://"):
+        return joined(joined(None, str(folder)), entry)
+    address, query = _split_query(sealed(str(folder)))
+    address = address.rstrip("/")
+    for part in entry.split("/"):
+        if part == ".." and address.count("/") > 2:
+            address = address.rpartition("/")[0]
+        elif part not in ("", "."):
+            address += f"/{part}"
+    return sealed(f"{address}?{query}" if query and "?" not in entry else address)
+
+
+def is_http(url: str) -> bool:
+    return url[:8].lower().startswith(("http://", "https://"))
+
+
+def _split_query(url: str) -> tuple[str, str]:
+    """Other schemes have no queries: there, `?` is part of a name or a glob."""
+    address, _, query = url.partition("?") if is_http(url) else (url, "", "")
+    return address, query
+
+
+def _marker(query: str) -> str:
+    """Queries that differ get markers that differ, because a query may be what names the file."""
+    return query if _MARKER.fullmatch(query) else f"redacted-{hashlib.sha256(query.encode()).hexdigest()[:16]}"
