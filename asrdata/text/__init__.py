@@ -1,7 +1,7 @@
 """Tokenizers, and the cache of tokenised text."""
 
 from asrdata.text.huggingface import HuggingFaceTokenizer
-from asrdata.text.normalizer import Normalizer
+from asrdata.text.normalizer import Normalizer, Style
 from asrdata.text.saved import load_tokenizer
 from asrdata.text.slots import CharacterSlotTokenizer, SubwordSlotTokenizer, WordSlotTokenizer
 from asrdata.text.subword import SubwordTokenizer
@@ -14,6 +14,7 @@ __all__ = [
     "DictionaryTokenizer",
     "HuggingFaceTokenizer",
     "Normalizer",
+    "Style",
     "SubwordSlotTokenizer",
     "SubwordTokenizer",
     "Tokenizer",

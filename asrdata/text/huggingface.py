@@ -2,45 +2,91 @@
 
 import base64
 import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from asrdata.errors import ConfigError, DataError, import_extra
+from asrdata.errors import ConfigError, DataError, import_extra, suggest
 from asrdata.fingerprints import fingerprint
+from asrdata.text.normalizer import TAG
 from asrdata.text.tokenizer import Tokenizer
+from asrdata.text.whisper import WhisperLabels
 
 
 class HuggingFaceTokenizer(Tokenizer):
-    """Keeps the model's own ids. `path` is a model's name or folder; none of its code is run.
+    """Gives the ids that the model's own tokenizer gives. `path` is a model's name or folder; none of its code is run.
 
-    A CTC tokenizer adds no special token, and its padding is the blank. Any other is encoded with the
-    special tokens that the model expects, and has an eos only if it appends one.
+    A CTC tokenizer adds no special token, and its padding is the blank. Any other is encoded with the special
+    tokens that the model expects, and has an eos only if it appends one. `language` also chooses among the
+    vocabularies of an MMS model, and is part of Whisper's labels.
+
+    >>> HuggingFaceTokenizer(path="openai/whisper-tiny", language="de").encode("Hallo")  # doctest: +SKIP
+    [50258, 50261, 50359, 50363, 21242, 50257]
     """
 
-    def __init__(self, *, path: str | Path | None = None, case: str = "keep", strip_punctuation: bool = False) -> None:
-        super().__init__(case=case, strip_punctuation=strip_punctuation)
-        self._tokenizer: Any = None
-        if path is not None:
-            self._load(str(path))
+    def __init__(
+        self,
+        *,
+        path: str | Path | None = None,
+        timestamps: float | bool = 0.0,
+        require_language: bool = False,
+        language_map: Mapping[str, str] | None = None,
+        **text: Any,
+    ) -> None:
+        super().__init__(**text)
+        self.pretrained: Any = None  # transformers' tokenizer
+        self.whisper: WhisperLabels | None = None
+        if path is None:
+            return
+        if not isinstance(language_map or {}, Mapping):
+            raise ConfigError(f"tokenizer.language_map={language_map} must pair languages, such as {{kab:fr}}.")
+        self._load(str(path))
+        if self._is_whisper:
+            self.whisper = WhisperLabels(
+                tokenizer=self.pretrained,
+                timestamps=timestamps,
+                require_language=require_language,
+                language_map={str(name): str(code) for name, code in language_map.items()} if language_map else None,
+                **_whisper_model(str(path), self.pretrained),
+            )
+            if self.normalizer.language:
+                self.whisper.code(self.normalizer.language)
+        elif timestamps:
+            raise ConfigError(f"tokenizer.timestamps is for Whisper, and {path} is another model. Set it to 0.")
 
     @property
     def vocab_size(self) -> int:
-        return len(self._tokenizer)
+        return len(self.pretrained)
 
     @property
     def learning(self) -> dict[str, Any] | None:
-        if self._tokenizer is None:
+        if self.pretrained is None:
             raise ConfigError("tokenizer=huggingface needs tokenizer.path: a model's name or folder.")
         return None
 
+    @property
+    def target_language(self) -> str | None:
+        """Which of its vocabularies a tokenizer such as MMS's uses."""
+        return self.pretrained.init_kwargs.get("target_lang")
+
     def encode(self, text: str) -> list[int]:
-        return self._encode(self.normalize(text))
+        text, language = self.normalize(text), self.normalizer.language
+        if self.whisper and self.whisper.applies(language):
+            words = self._own_ids(text and f" {text}", add_special_tokens=False)
+            return [*self.whisper.prompt(language), *words, self.pretrained.eos_token_id]
+        if self.target_language not in (None, language) and language in self.pretrained.vocab:
+            raise DataError(
+                f"Its language is {language}, but the model has a vocabulary for each language and is set to "
+                f"{self.target_language}. Set tokenizer.language={language}, and train on one language at a time."
+            )
+        return self._encode(text)
 
     def state(self) -> dict[str, Any]:
         with tempfile.TemporaryDirectory() as folder:
-            self._tokenizer.save_pretrained(folder)
+            self.pretrained.save_pretrained(folder)
             paths = sorted(path for path in Path(folder).iterdir() if path.is_file())
-            return super().state() | {"files": {p.name: base64.b64encode(p.read_bytes()).decode() for p in paths}}
+            return self._settings() | {"files": {p.name: base64.b64encode(p.read_bytes()).decode() for p in paths}}
 
     def load_state(self, state: dict[str, Any]) -> None:
         super().load_state(state)
@@ -48,29 +94,71 @@ class HuggingFaceTokenizer(Tokenizer):
             for name, content in state["files"].items():
                 (Path(folder) / Path(name).name).write_bytes(base64.b64decode(content))
             self._load(folder)
+        if self._is_whisper:
+            self.whisper = WhisperLabels(tokenizer=self.pretrained, **state.get("whisper", {}))
 
     def fingerprint(self) -> str:
         # Not the saved files, which change with the release of transformers.
-        return fingerprint(super().state(), self._tokenizer.get_vocab(), self._encode("Aa, 1"))
+        sample = self.pretrained.encode("Aa, 1", split_special_tokens=True)
+        return fingerprint(self._settings(), self.pretrained.get_vocab(), sample)
+
+    @property
+    def _is_whisper(self) -> bool:
+        return type(self.pretrained).__name__.startswith("Whisper")
+
+    def _settings(self) -> dict[str, Any]:
+        whisper = self.whisper and self.whisper.state()
+        return super().state() | ({"whisper": whisper} if whisper else {})
 
     def _encode(self, text: str) -> list[int]:
-        # A transcript that spells out a special token is still text.
-        return self._tokenizer.encode(text, split_special_tokens=True)
+        if self.normalizer.keep_tags and self.blank_id is not None:
+            text = TAG.sub(lambda tag: tag[0] if self._is_label(tag[0]) else self.pretrained.unk_token, text)
+        return self._own_ids(text)
+
+    def _is_label(self, token: str) -> bool:
+        return token not in self._controls and self.pretrained.convert_tokens_to_ids(token) != self.unk_id
+
+    def _own_ids(self, text: str, **options: Any) -> list[int]:
+        # A transcript that spells out the blank, the eos or the like is still text.
+        is_spelt = any(token in text for token in self._controls)
+        return self.pretrained.encode(text, split_special_tokens=is_spelt, verbose=False, **options)
 
     def _decode(self, ids: list[int]) -> str:
         if self.blank_id is None:
-            return self._tokenizer.decode(ids, skip_special_tokens=True).strip()
-        return self._tokenizer.decode(ids, group_tokens=False, clean_up_tokenization_spaces=False)
+            return self.pretrained.decode(ids, skip_special_tokens=True).strip()
+        return self.pretrained.decode(ids, group_tokens=False, clean_up_tokenization_spaces=False)
 
     def _load(self, source: str) -> None:
         transformers = import_extra("transformers", "transformers")
         try:
             tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
-        except (OSError, ValueError) as error:
-            raise DataError(f"Cannot load tokenizer.path={source}: {str(error).splitlines()[0]}") from None
-        self._tokenizer = tokenizer
+        except (OSError, ValueError, ImportError) as error:
+            raise DataError(f"Cannot load tokenizer.path={source}: {str(error).strip().splitlines()[0]}") from None
+        self.pretrained, language = tokenizer, self.normalizer.language
+        if self.target_language and language and language != self.target_language:
+            if language not in tokenizer.vocab:
+                raise ConfigError(
+                    f"{source} has no vocabulary for tokenizer.language={language}.{suggest(language, tokenizer.vocab)}"
+                    f" Its codes are like {self.target_language!r}."
+                )
+            tokenizer.set_target_lang(language)
         self.pad_id, self.unk_id = tokenizer.pad_token_id, tokenizer.unk_token_id
         self.blank_id = self.pad_id if "CTC" in type(tokenizer).__name__ else None
-        self.eos_id = tokenizer.eos_token_id if self._encode("a")[-1] == tokenizer.eos_token_id else None
+        self.eos_id = tokenizer.eos_token_id if tokenizer.encode("a")[-1] == tokenizer.eos_token_id else None
         if self.unk_id == self.eos_id:
             self.unk_id = None
+        roles = ("pad_token", "bos_token", "eos_token", "cls_token", "sep_token", "mask_token")
+        named = [str(tokenizer.special_tokens_map[role]) for role in roles if role in tokenizer.special_tokens_map]
+        self._controls = ["<|"] if self._is_whisper else named
+
+
+def _whisper_model(source: str, tokenizer: Any) -> dict[str, Any]:
+    """What the model's configs add to its tokenizer's files. A folder may hold the tokenizer alone."""
+    transformers, found = import_extra("transformers", "transformers"), {}
+    with suppress(OSError):
+        config = transformers.WhisperConfig.get_config_dict(source)[0]
+        found["token_limit"] = config.get("max_target_positions", WhisperLabels.token_limit)
+        generation = transformers.GenerationConfig.from_pretrained(source).to_dict()
+        if WhisperLabels(tokenizer=tokenizer).is_multilingual:
+            found["english_only"] = generation.get("is_multilingual") is False
+    return found

@@ -2,34 +2,76 @@
 
 import re
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
 
 from asrdata.errors import check_choice
+from asrdata.text.punctuation import without_punctuation
 
-_INNER_APOSTROPHE = re.compile(r"(?<=\w)['’](?=\w)")
+TAG = re.compile(r"(<[^\s<>]+>|\[[^\s\[\]]+\]|\{[^\s{}]+\})")
+# The languages in which I is the capital of a dotless i, by their codes and names.
+_TURKIC = {"tr", "tur", "turkish", "az", "aze", "azj", "azerbaijani", "crh", "gag"}
+
+
+def primary_language(language: str | None) -> str:
+    """Return `pt` for `pt-BR`, `pt_br` or `PT`."""
+    return re.split("[-_]", (language or "").strip().lower())[0]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Style:
+    """What some rows have in place of their tokenizer's settings. None leaves the tokenizer's."""
+
+    language: str | None = None
+    case: str | None = None
+    strip_punctuation: bool | None = None
+
+    def changes(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value is not None}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Normalizer:
     """Composes accents (NFC) and collapses white space. Case and punctuation change only on request.
 
-    `strip_punctuation` turns punctuation into spaces but keeps an apostrophe inside a word.
+    `strip_punctuation` turns punctuation into spaces, but never splits a word. With `keep_tags`, a tag such
+    as `[noise]` is a word of its own, and stays as it is written.
+
+    >>> Normalizer(case="lower", strip_punctuation=True, language="tr", keep_tags=True)("Irmak, [NOISE]")
+    'ırmak [NOISE]'
     """
 
     case: str = "keep"
     strip_punctuation: bool = False
+    language: str | None = None
+    keep_tags: bool = False
 
     def __post_init__(self) -> None:
         check_choice("tokenizer.case", self.case, ("keep", "upper", "lower"))
 
     def __call__(self, text: str) -> str:
+        if self.keep_tags:
+            pieces = enumerate(TAG.split(unicodedata.normalize("NFC", text)))
+            return " ".join(" ".join(piece if place % 2 else self._rewrite(piece) for place, piece in pieces).split())
+        return " ".join(self._rewrite(text).split())
+
+    def state(self) -> dict[str, Any]:
+        """Later options are left out at their defaults, so that stored fingerprints stay valid."""
+        return {name: value for name, value in asdict(self).items() if value or name == "strip_punctuation"}
+
+    @cached_property
+    def _language(self) -> str:
+        return primary_language(self.language)
+
+    def _rewrite(self, text: str) -> str:
         if self.case != "keep":
-            text = text.upper() if self.case == "upper" else text.lower()
+            text = self._cased(text)
         text = unicodedata.normalize("NFC", text)
-        if self.strip_punctuation:
-            text = "'".join(map(_without_punctuation, _INNER_APOSTROPHE.split(text)))
-        return " ".join(text.split())
+        return without_punctuation(text, self._language) if self.strip_punctuation else text
 
-
-def _without_punctuation(text: str) -> str:
-    return "".join(" " if unicodedata.category(character)[0] == "P" else character for character in text)
+    def _cased(self, text: str) -> str:
+        if self._language in _TURKIC:
+            text = unicodedata.normalize("NFC", text).replace("i\u0307", "i")
+            text = text.replace("i", "İ") if self.case == "upper" else text.replace("I", "ı").replace("İ", "i")
+        return text.upper() if self.case == "upper" else text.lower()

@@ -12,7 +12,7 @@ from asrdata.text.subword import SubwordTokenizer
 from asrdata.text.symbols import CharacterTokenizer, DictionaryTokenizer, WordTokenizer
 from asrdata.text.tokenizer import Tokenizer
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 BUILT_IN: dict[str, Callable[[], Tokenizer]] = {
     kind.__name__: kind
     for kind in (
@@ -29,7 +29,10 @@ BUILT_IN: dict[str, Callable[[], Tokenizer]] = {
 
 
 def to_saved(tokenizer: Tokenizer) -> dict[str, Any]:
-    return {"format": "asrdata-tokenizer", "version": FORMAT_VERSION, "state": tokenizer.state()}
+    """Version 2 added a language, tags and Whisper's labels. A tokenizer that uses none is still version 1."""
+    state = tokenizer.state()
+    is_later = "whisper" in state or tokenizer.normalizer.state().keys() - {"case", "strip_punctuation"}
+    return {"format": "asrdata-tokenizer", "version": 2 if is_later else 1, "state": state}
 
 
 def from_saved(saved: Any, source: object, own: Tokenizer | None = None) -> Tokenizer:

@@ -1,12 +1,14 @@
 """Tokenizers that wrap each slot value in a begin and an end tag, as SUPERB's do."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from asrdata.errors import DataError, suggest
 from asrdata.formats.slots import OUTSIDE, read_slot_names, split_labelled
+from asrdata.text.normalizer import Normalizer
 from asrdata.text.subword import SubwordTokenizer
 from asrdata.text.symbols import CharacterTokenizer, WordTokenizer
 from asrdata.text.tokenizer import Tokenizer
@@ -25,6 +27,15 @@ class SlotTokenizer(Tokenizer):
         self.plain = plain
         self.set_slots([] if slots_path is None else read_slot_names(Path(slots_path).expanduser()))
 
+    @property
+    def normalizer(self) -> Normalizer:
+        return self.plain.normalizer
+
+    @normalizer.setter
+    def normalizer(self, normalizer: Normalizer) -> None:
+        self.plain = copy(self.plain)  # which a styled twin shares
+        self.plain.normalizer = normalizer
+
     def set_slots(self, slots: Sequence[str]) -> None:
         self.slots = list(slots)
         self._tags = [f"{edge}-{slot}" for slot in self.slots for edge in "BE"]
@@ -39,12 +50,14 @@ class SlotTokenizer(Tokenizer):
         return self.plain.learning and self.plain.learning | {"slots": self.slots}
 
     def learn(self, texts: Iterable[str]) -> None:
-        tagged = (self.normalize(text).split() for text in texts)
-        self.plain.learn(" ".join(word for word in words if word not in self._tag_numbers) for words in tagged)
+        self.plain.learn(map(self._untagged, texts))
 
     def normalize(self, text: str) -> str:
         words = self._tagged(*split_labelled(text)[:2]) if "\t" in text else text.split()
         return " ".join(filter(None, (w if w in self._tag_numbers else self._clean(w) for w in words)))
+
+    def unknown_in(self, text: str) -> list[str]:
+        return self.plain.unknown_in(self._untagged(text))
 
     def state(self) -> dict[str, Any]:
         return {"kind": type(self).__name__, "plain": self.plain.state(), "slots": self.slots}
@@ -52,6 +65,9 @@ class SlotTokenizer(Tokenizer):
     def load_state(self, state: dict[str, Any]) -> None:
         self.plain.load_state(state["plain"])
         self.set_slots(state["slots"])
+
+    def _untagged(self, text: str) -> str:
+        return " ".join(word for word in self.normalize(text).split() if word not in self._tag_numbers)
 
     def _clean(self, word: str) -> str:
         return "" if word in _SKIPPED_WORDS else self.plain.normalize("AND" if word == "&" else word)
@@ -95,8 +111,10 @@ class CharacterSlotTokenizer(SlotTokenizer):
         slots_path: str | Path | None = None,
         case: str = "keep",
         strip_punctuation: bool = False,
+        language: str | None = None,
+        keep_tags: bool = False,
     ) -> None:
-        super().__init__(CharacterTokenizer(path=path, case=case, strip_punctuation=strip_punctuation), slots_path)
+        super().__init__(CharacterTokenizer(path=path, case=case, strip_punctuation=strip_punctuation, language=language, keep_tags=keep_tags), slots_path)
 
 
 class WordSlotTokenizer(SlotTokenizer):
@@ -108,8 +126,10 @@ class WordSlotTokenizer(SlotTokenizer):
         vocab_size: int | None = None,
         case: str = "keep",
         strip_punctuation: bool = False,
+        language: str | None = None,
+        keep_tags: bool = False,
     ) -> None:
-        plain = WordTokenizer(path=path, vocab_size=vocab_size, case=case, strip_punctuation=strip_punctuation)
+        plain = WordTokenizer(path=path, vocab_size=vocab_size, case=case, strip_punctuation=strip_punctuation, language=language, keep_tags=keep_tags)
         super().__init__(plain, slots_path)
 
 
@@ -125,8 +145,10 @@ class SubwordSlotTokenizer(SlotTokenizer):
         model_type: str = "bpe",
         case: str = "keep",
         strip_punctuation: bool = False,
+        language: str | None = None,
+        keep_tags: bool = False,
     ) -> None:
         plain = SubwordTokenizer(
-            path=path, vocab_size=vocab_size, model_type=model_type, case=case, strip_punctuation=strip_punctuation
+            path=path, vocab_size=vocab_size, model_type=model_type, case=case, strip_punctuation=strip_punctuation, language=language, keep_tags=keep_tags
         )
         super().__init__(plain, slots_path)

@@ -9,10 +9,12 @@ from typing import Any
 import sentencepiece
 
 from asrdata.errors import ConfigError, DataError, check_choice, check_range
+from asrdata.text.normalizer import TAG
 from asrdata.text.tokenizer import UNKNOWN, Tokenizer
 
 # SentencePiece holds its sample in memory many times over, and a vocabulary settles long before this.
 MAX_TRAINING_CHARACTERS = 20_000_000
+_SPECIALS = {"<pad>", "</s>", UNKNOWN}
 _TRAINING_THREADS = 4  # fixed, because unigram scores depend on it and every machine must learn the same
 
 
@@ -28,10 +30,9 @@ class SubwordTokenizer(Tokenizer):
         path: str | Path | None = None,
         vocab_size: int = 500,
         model_type: str = "bpe",
-        case: str = "keep",
-        strip_punctuation: bool = False,
+        **text: Any,
     ) -> None:
-        super().__init__(case=case, strip_punctuation=strip_punctuation)
+        super().__init__(**text)
         check_choice("tokenizer.model_type", model_type, ("bpe", "unigram"))
         check_range("tokenizer.vocab_size", vocab_size, 5)
         self._settings: dict[str, Any] = {"vocab_size": vocab_size, "model_type": model_type}
@@ -48,10 +49,13 @@ class SubwordTokenizer(Tokenizer):
         return None if self._model else self.state() | self._settings
 
     def learn(self, texts: Iterable[str]) -> None:
-        sample, characters = _sample(filter(None, map(self.normalize, texts)))
+        found: set[str] = set()
+        lines = (self._without_tags(self.normalize(text), found) for text in texts)
+        sample, characters = _sample(filter(None, lines))
         if not sample:
             return
-        if (fewest := len(characters | {" "}) + 3) > self._settings["vocab_size"]:
+        tags = sorted(found - _SPECIALS)
+        if (fewest := len(characters | {" "}) + len(tags) + 3) > self._settings["vocab_size"]:
             raise ConfigError(
                 f"tokenizer.vocab_size={self._settings['vocab_size']} cannot hold the training text's "
                 f"characters and the special ids. Set it to at least {fewest}."
@@ -71,6 +75,7 @@ class SubwordTokenizer(Tokenizer):
             max_sentence_length=1 << 24,
             num_threads=_TRAINING_THREADS,
             minloglevel=2,
+            **({"user_defined_symbols": tags} if tags else {}),
             **self._settings,
         )
         self._set_model(model.getvalue())
@@ -83,10 +88,26 @@ class SubwordTokenizer(Tokenizer):
         self._set_model(base64.b64decode(state["model"]))
 
     def _encode(self, text: str) -> list[int]:
-        return self._processor.encode(text)
+        if not self.normalizer.keep_tags:
+            return self._processor.encode(text)
+        ids: list[int] = []
+        for place, piece in enumerate(TAG.split(text)):
+            ids += [self._tag_id(piece)] if place % 2 else self._processor.encode(piece.strip())
+        return ids
 
     def _decode(self, ids: list[int]) -> str:
-        return " ".join(self._processor.decode(ids).replace("⁇", UNKNOWN).split())
+        text = self._processor.decode(ids).replace("⁇", UNKNOWN)
+        return " ".join((TAG.sub(r" \1 ", text) if self.normalizer.keep_tags else text).split())
+
+    def _tag_id(self, tag: str) -> int:
+        number = self._processor.piece_to_id(tag)
+        return self._processor.unk_id() if self._processor.is_control(number) else number
+
+    def _without_tags(self, text: str, found: set[str]) -> str:
+        if not self.normalizer.keep_tags:
+            return text
+        found.update(TAG.findall(text))
+        return " ".join(TAG.sub(" ", text).split())
 
     def _set_model(self, model: bytes) -> None:
         self._model = model

@@ -18,8 +18,8 @@ class _SymbolTokenizer(Tokenizer):
     specials: ClassVar[tuple[str, ...]] = ("<pad>", "<eos>", UNKNOWN)
     separator: ClassVar[str] = ""
 
-    def __init__(self, *, path: str | Path | None = None, case: str = "keep", strip_punctuation: bool = False) -> None:
-        super().__init__(case=case, strip_punctuation=strip_punctuation)
+    def __init__(self, *, path: str | Path | None = None, **text: Any) -> None:
+        super().__init__(**text)
         self._set_symbols([] if path is None else self._read(Path(path).expanduser()))
 
     @property
@@ -37,11 +37,11 @@ class _SymbolTokenizer(Tokenizer):
         super().load_state(state)
         self._set_symbols(state["symbols"])
 
-    def _split(self, text: str) -> Sequence[str]:
-        return text.split() if self.separator else text
+    def _pieces(self, text: str) -> Sequence[str]:
+        return text.split() if self.separator else super()._pieces(text)
 
     def _encode(self, text: str) -> list[int]:
-        return list(map(self._ids.get, self._split(text), repeat(self.unk_id or 0)))
+        return list(map(self._ids.get, self._pieces(text), repeat(self.unk_id or 0)))
 
     def _decode(self, ids: list[int]) -> str:
         return self.separator.join(self._table[number] for number in ids)
@@ -53,12 +53,8 @@ class _SymbolTokenizer(Tokenizer):
 
     def _read(self, path: Path) -> list[str]:
         lines: dict[str, int] = {}
-        for number, line in enumerate(raw_lines(path), 1):
-            # A line of nothing but one space is the space. Other white space is not part of a symbol.
-            symbol = " " if line.rstrip("\n") == " " and not self.separator else line.strip()
-            if not symbol:
-                continue
-            if len(self._split(symbol)) > 1 or symbol in self.specials:
+        for number, symbol in self._listed(path):
+            if len(self._pieces(symbol)) > 1 or symbol in self.specials:
                 unit = "word" if self.separator else "character"
                 raise DataError(
                     f"{path}:{number}: expected one {unit} per line and no special token, not {symbol[:40]!r}."
@@ -69,6 +65,23 @@ class _SymbolTokenizer(Tokenizer):
             raise DataError(f"{path} holds no tokens.")
         return list(lines)
 
+    def _listed(self, path: Path) -> list[tuple[int, str]]:
+        """Return each symbol with its line. White space that may be meant as one gets its id, or is refused."""
+        lines = [line.rstrip("\n") for line in raw_lines(path)]
+        while lines and not lines[-1].strip() and (self.separator or len(lines[-1]) != 1):
+            lines.pop()
+        if not self.separator and " " not in lines:  # an editor may have padded the space's line, or trimmed it
+            lines = [" " if line.startswith(" ") and line.isspace() else line for line in lines]
+            if "" in lines and " " not in lines:
+                raise DataError(
+                    f"{path}:{lines.index('') + 1}: the line is empty and no line is the space. If it was the space, "
+                    "every later id would shift. Put one space on the line, or delete it."
+                )
+        for number, line in enumerate(lines, 1):
+            if line.isspace() and (len(line) > 1 or (self.separator and line.isascii())):
+                raise DataError(f"{path}:{number}: it is unclear whether {line[:9]!r} has an id. Delete the line.")
+        return [(number, line.strip() or line) for number, line in enumerate(lines, 1) if line]
+
 
 class CharacterTokenizer(_SymbolTokenizer):
     """One id per character: those of the file at `path`, or of the training text in code point order."""
@@ -76,8 +89,8 @@ class CharacterTokenizer(_SymbolTokenizer):
     def learn(self, texts: Iterable[str]) -> None:
         seen = {" "}
         for chunk in chunks(texts, 4096):
-            seen.update("".join(map(self.normalize, chunk)))
-        self._set_symbols(sorted(seen))
+            seen.update(self._pieces(" ".join(map(self.normalize, chunk))))
+        self._set_symbols(sorted(seen.difference(self.specials)))
 
 
 class WordTokenizer(_SymbolTokenizer):
@@ -85,15 +98,8 @@ class WordTokenizer(_SymbolTokenizer):
 
     separator = " "
 
-    def __init__(
-        self,
-        *,
-        path: str | Path | None = None,
-        vocab_size: int | None = None,
-        case: str = "keep",
-        strip_punctuation: bool = False,
-    ) -> None:
-        super().__init__(path=path, case=case, strip_punctuation=strip_punctuation)
+    def __init__(self, *, path: str | Path | None = None, vocab_size: int | None = None, **text: Any) -> None:
+        super().__init__(path=path, **text)
         check_range("tokenizer.vocab_size", vocab_size, len(self.specials) + 1)
         self._most_words = None if vocab_size is None else vocab_size - len(self.specials)
 
@@ -119,8 +125,17 @@ class DictionaryTokenizer(_SymbolTokenizer):
     eos_id = None
     unk_id = None
 
-    def __init__(self, *, path: str | Path | None = None, strip_punctuation: bool = False) -> None:
-        super().__init__(path=path, case="lower", strip_punctuation=strip_punctuation)
+    def __init__(
+        self,
+        *,
+        path: str | Path | None = None,
+        strip_punctuation: bool = False,
+        language: str | None = None,
+        keep_tags: bool = False,
+    ) -> None:
+        super().__init__(
+            path=path, case="lower", strip_punctuation=strip_punctuation, language=language, keep_tags=keep_tags
+        )
         if path is None:
             self._set_symbols(_DEEPSPEECH_SYMBOLS)
 
@@ -128,7 +143,7 @@ class DictionaryTokenizer(_SymbolTokenizer):
         ids = super()._encode(text)
         if self.blank_id in ids:
             raise DataError(
-                f"{text[ids.index(0)]!r} in {text[:60]!r} is not in the dictionary. Set tokenizer.path to "
-                "a dictionary that has it, or use tokenizer=character."
+                f"{self._pieces(text)[ids.index(0)]!r} in {text[:60]!r} is not in the dictionary. Set "
+                "tokenizer.path to a dictionary that has it, or use tokenizer=character."
             )
         return ids

@@ -1,8 +1,14 @@
 """Text that is tokenised once, in parallel, into a memory-mapped table."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from copy import copy
+from dataclasses import replace
+from functools import cache as memoized
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -10,9 +16,14 @@ from asrdata.cache import Cache
 from asrdata.errors import ConfigError, DataError
 from asrdata.parallel import chunks, map_processes, progress
 from asrdata.tables import Ragged, Table, TableWriter
+from asrdata.text.normalizer import Style
 from asrdata.text.tokenizer import Tokenizer
 
 _CHUNK_LINES = 10_000
+_SEARCHED_ROWS = 300  # of each chunk, for what its unknown tokens were
+_MOST_UNKNOWN = 1000  # kinds of unknown piece that are counted on; the rarest are forgotten
+
+Text = str | np.ndarray | tuple[str, Style]  # an array is ids already
 
 
 class Tokenized:
@@ -24,6 +35,7 @@ class Tokenized:
         self.ctc_frames = table.array("ctc_frames")
         self.numbers = table.array("numbers")
         self.unknown: int = table.meta["unknown"]
+        self.unknown_pieces: Counter[str] = Counter(table.meta.get("unknown_pieces", {}))  # the commonest
 
     def __reduce__(self) -> tuple[type, tuple[Table]]:
         return type(self), (self._table,)
@@ -32,35 +44,48 @@ class Tokenized:
         return len(self._table)
 
 
-def tokenize(
-    name: str, texts: Iterable[tuple[int, str | np.ndarray]], key: object, tokenizer: Tokenizer, cache: Cache
-) -> Tokenized:
-    """Tokenise numbered texts, unless the cache has them under `key`. An array is ids already."""
+def tokenize(name: str, texts: Iterable[tuple[int, Text]], key: object, tokenizer: Tokenizer, cache: Cache) -> Tokenized:
+    """Tokenise numbered texts, unless the cache has them under `key`, which must cover their styles."""
 
     def build(folder: Path) -> None:
-        unknown = 0
+        unknown, pieces = 0, Counter[str]()
         with TableWriter(folder) as writer, progress(None, f"Tokenising {name}", unit=" lines") as bar:
             writer.append(_encode(tokenizer, name, [])[0])
-            for columns, count in map_processes(partial(_encode, tokenizer, name), chunks(texts, _CHUNK_LINES)):
+            for columns, count, more in map_processes(partial(_encode, tokenizer, name), chunks(texts, _CHUNK_LINES)):
                 writer.append(columns)
-                unknown += count
+                unknown, pieces = unknown + count, Counter(dict((pieces + more).most_common(_MOST_UNKNOWN)))
                 bar.update(writer.rows - bar.n)
-            writer.finish(unknown=unknown)
+            writer.finish(unknown=unknown, unknown_pieces=dict(pieces.most_common(20)))
 
     return Tokenized(Table(cache.folder("tokens", [key, tokenizer.fingerprint(), tokenizer.code_digest()], build)))
 
 
-def learn(tokenizer: Tokenizer, texts: Iterable[str], key: object, cache: Cache) -> None:
+def learn(tokenizer: Tokenizer, texts: Iterable[str | tuple[str, Style]], key: object, cache: Cache) -> None:
     """Learn the vocabulary from `texts`, unless the cache has one for them under `key`."""
 
     def compute() -> object:
         with progress(texts, "Learning the vocabulary", unit=" lines") as lines:
-            tokenizer.learn(lines)
+            learn_styled(tokenizer, lines)
         return tokenizer.state()
 
     tokenizer.load_state(cache.value("tokenizers", [key, tokenizer.learning, tokenizer.code_digest()], compute))
     if tokenizer.learning is not None:
         raise ConfigError("The training text is empty, so no vocabulary can be learned. Set tokenizer.path.")
+
+
+def learn_styled(tokenizer: Tokenizer, texts: Iterable[str | tuple[str, Style]]) -> None:
+    """Learn from each text as its own style normalises it. Either every text has a style, or none has."""
+    rest: Iterator[Any] = iter(texts)
+    first = list(islice(rest, 1))
+    if not first or isinstance(first[0], str):
+        tokenizer.learn(chain(first, rest))
+        return
+    own, styled = tokenizer.normalizer, memoized(copy(tokenizer).styled)
+    tokenizer.normalizer = replace(own, case="keep", strip_punctuation=False)  # or it would undo the styles
+    try:
+        tokenizer.learn(styled(style).normalize(text) for text, style in chain(first, rest))
+    finally:
+        tokenizer.normalizer = own
 
 
 def ctc_frames(tokens: Ragged, eos_id: int | None) -> np.ndarray:
@@ -73,12 +98,15 @@ def ctc_frames(tokens: Ragged, eos_id: int | None) -> np.ndarray:
 
 
 def _encode(
-    tokenizer: Tokenizer, name: str, chunk: list[tuple[int, str | np.ndarray]]
-) -> tuple[dict[str, np.ndarray | Ragged], int]:
-    rows = []
+    tokenizer: Tokenizer, name: str, chunk: list[tuple[int, Text]]
+) -> tuple[dict[str, np.ndarray | Ragged], int, Counter[str]]:
+    rows, styled = [], memoized(tokenizer.styled)
     for number, text in chunk:
         try:
-            rows.append(tokenizer.encode(text) if isinstance(text, str) else text.tolist())
+            if isinstance(text, tuple):
+                rows.append(styled(text[1]).encode(text[0]))
+            else:
+                rows.append(tokenizer.encode(text) if isinstance(text, str) else text.tolist())
         except DataError as error:
             raise DataError(f"Text {number} of {name}: {error}") from None
     tokens = Ragged.from_lists(rows, "u2" if tokenizer.vocab_size <= 1 << 16 else "i4")
@@ -87,4 +115,9 @@ def _encode(
         "ctc_frames": ctc_frames(tokens, tokenizer.eos_id),
         "numbers": np.array([number for number, _ in chunk], np.int64),
     }
-    return columns, int((tokens.values == tokenizer.unk_id).sum())
+    places = np.flatnonzero(tokens.values == tokenizer.unk_id)
+    pieces = Counter[str]()
+    for row in np.unique(tokens.offsets.searchsorted(places, "right") - 1)[:_SEARCHED_ROWS]:
+        if not isinstance(text := chunk[row][1], np.ndarray):
+            pieces.update(styled(text[1]).unknown_in(text[0]) if isinstance(text, tuple) else tokenizer.unknown_in(text))
+    return columns, len(places), pieces

@@ -1,28 +1,49 @@
 """What every tokenizer offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from dataclasses import asdict
-from itertools import groupby, takewhile
-from typing import Any
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from copy import copy
+from dataclasses import replace
+from functools import cached_property
+from itertools import chain, groupby, takewhile
+from typing import Any, Self
 
 from asrdata.errors import ConfigError
 from asrdata.fingerprints import code_digest, fingerprint, settings_of
-from asrdata.text.normalizer import Normalizer
+from asrdata.text.normalizer import TAG, Normalizer, Style
 
 UNKNOWN = "<unk>"
 
 
 class Tokenizer(ABC):
-    """By default id 0 is both padding and the CTC blank, 1 is the eos and 2 is the unknown token."""
+    """Text to ids and back. `decode(encode(text))` is `normalize(text)` wherever the vocabulary covers it.
+
+    By default id 0 is both padding and the CTC blank, 1 is the eos and 2 is the unknown token.
+
+    >>> from asrdata.text import CharacterTokenizer
+    >>> tokenizer = CharacterTokenizer(case="lower")
+    >>> tokenizer.learn(["a b"])
+    >>> tokenizer.encode("B a!")
+    [5, 3, 4, 2, 1]
+    """
 
     pad_id: int | None = 0
     blank_id: int | None = 0
     eos_id: int | None = 1
     unk_id: int | None = 2
 
-    def __init__(self, *, case: str = "keep", strip_punctuation: bool = False) -> None:
-        self.normalizer = Normalizer(case=case, strip_punctuation=strip_punctuation)
+    def __init__(
+        self,
+        *,
+        case: str = "keep",
+        strip_punctuation: bool = False,
+        language: str | None = None,
+        keep_tags: bool = False,
+    ) -> None:
+        self.normalizer = Normalizer(
+            case=case, strip_punctuation=strip_punctuation, language=language, keep_tags=keep_tags
+        )
 
     @property
     @abstractmethod
@@ -37,6 +58,23 @@ class Tokenizer(ABC):
     def _decode(self, ids: list[int]) -> str:
         """Decode ids that hold no padding, blank or eos."""
 
+    @property
+    def padding_id(self) -> int:
+        """What batches are padded with."""
+        return self.pad_id or 0
+
+    @property
+    def appends_eos(self) -> bool:
+        return self.eos_id is not None
+
+    def styled(self, style: Style) -> Self:
+        """Return a tokenizer with the same ids, for rows that have a language, case or punctuation of their own."""
+        if not (changes := style.changes()):
+            return self
+        twin = copy(self)
+        twin.normalizer = replace(self.normalizer, **changes)
+        return twin
+
     def normalize(self, text: str) -> str:
         return self.normalizer(text)
 
@@ -49,6 +87,12 @@ class Tokenizer(ABC):
         """Skip padding and stop at the eos. With `collapse_repeats`, `ids` is a CTC path."""
         return self._decode(self._spoken(ids, collapse_repeats))
 
+    def unknown_in(self, text: str) -> list[str]:
+        """Return the pieces of the text that the vocabulary lacks, in order."""
+        pieces = self._pieces(self.normalize(text))
+        unknown = {piece for piece in set(pieces) if self.unk_id in self._encode(piece)}
+        return [piece for piece in pieces if piece in unknown]
+
     @property
     def learning(self) -> dict[str, Any] | None:
         """The settings to learn a vocabulary with, or None if the tokenizer has one."""
@@ -60,7 +104,7 @@ class Tokenizer(ABC):
 
     def state(self) -> dict[str, Any]:
         """Return everything that decides the ids, as JSON values."""
-        return {"kind": type(self).__name__, "normalizer": asdict(self.normalizer)}
+        return {"kind": type(self).__name__, "normalizer": self.normalizer.state()}
 
     def load_state(self, state: dict[str, Any]) -> None:
         self.normalizer = Normalizer(**state["normalizer"])
@@ -70,6 +114,12 @@ class Tokenizer(ABC):
 
     def code_digest(self) -> str | None:
         return code_digest(self)
+
+    def _pieces(self, text: str) -> Sequence[str]:
+        """Split normalised text into the units that may be unknown: characters, and tags where they are kept."""
+        if not self.normalizer.keep_tags:
+            return text
+        return [unit for place, piece in enumerate(TAG.split(text)) for unit in ([piece] if place % 2 else piece)]
 
     def _spoken(self, ids: Iterable[int], collapse_repeats: bool) -> list[int]:
         numbers: Iterable[int] = map(int, ids.tolist() if hasattr(ids, "tolist") else ids)
@@ -94,11 +144,26 @@ class AdaptedTokenizer(Tokenizer):
     def vocab_size(self) -> int:
         return self.wrapped.vocab_size
 
+    @cached_property
+    def appends_eos(self) -> bool:
+        """Having an `eos_id` does not say so. A tokenizer that appends it does that to any text that it takes."""
+        if self.eos_id is None:
+            return False
+        labels = (n for n in range(self.vocab_size) if n not in (self.pad_id, self.blank_id, self.eos_id, self.unk_id))
+        for text in chain([""], (self._decode([number]) for number in labels)):
+            with suppress(LookupError, ValueError):
+                return self._encode(text)[-1:] == [self.eos_id]
+        return False
+
     def encode(self, text: str) -> list[int]:
         return self._encode(self.normalize(text))
 
     def _encode(self, text: str) -> list[int]:
         return list(self.wrapped.encode(text))
+
+    def unknown_in(self, text: str) -> list[str]:
+        """Nothing says that its units are characters, so whole words are named."""
+        return [word for word in self.normalize(text).split() if self.unk_id in self._encode(word)]
 
     def _decode(self, ids: list[int]) -> str:
         return self.wrapped.decode(ids)
