@@ -1,5 +1,6 @@
 import json
 import pickle
+from pathlib import Path
 
 import pytest
 import sentencepiece
@@ -9,7 +10,9 @@ from hypothesis import strategies as st
 import asrdata
 from asrdata import ConfigError, DataError, text
 from asrdata.text.saved import to_saved
+from asrdata.text.tokenizer import AdaptedTokenizer
 
+V2 = Path(__file__).parent / "frozen/tokenizers-v2"
 SENTENCES = ["THE ﬁRST CAFÉ", "HELLO THERE WORLD", "½ OF THE WORLD", "IT'S THE END"]
 
 
@@ -27,7 +30,7 @@ def test_users_files_keep_their_ids(shared, kind, file, sentence, ids, size):
     assert data.tokenizer.decode([*ids, 5]) == sentence.replace("!!!", "!").replace("!", "<unk>")
 
 
-@pytest.mark.parametrize("content", [b" \nA\nB", b"\xef\xbb\xbf \r\nA\r\nB\r\n", b" \n\nA \nB\n\n"])
+@pytest.mark.parametrize("content", [b" \nA\nB", b"\xef\xbb\xbf \r\nA\r\nB\r\n", b" \n\nA \nB\n\n", b"   \nA  \nB  \n"])
 def test_vocabulary_files_as_people_save_them(tmp_path, content):
     (tmp_path / "v").write_bytes(content)
     assert text.CharacterTokenizer(path=tmp_path / "v").encode("A B") == [4, 3, 5, 1]
@@ -106,3 +109,123 @@ def test_learned_characters_round_trip(sentence):
     tokenizer = text.CharacterTokenizer()
     tokenizer.learn([sentence])
     assert tokenizer.decode(tokenizer.encode(sentence)) == tokenizer.normalize(sentence)
+
+
+@pytest.mark.parametrize("space", ["\u00a0", "\u3000", "\t", "\x1f", "\u2028"], ids=ascii)
+def test_white_space_in_a_vocabulary_has_its_own_id(tmp_path, space):
+    (tmp_path / "v").write_text(f" \nA\n{space}\nB\n\u2009\n", encoding="utf-8")
+    tokenizer = text.CharacterTokenizer(path=tmp_path / "v")
+    assert (tokenizer.encode("A B"), tokenizer.vocab_size) == ([4, 3, 6, 1], 8)
+
+
+@pytest.mark.parametrize(
+    "kind, content",
+    [(text.CharacterTokenizer, "A\n\nB"), (text.DictionaryTokenizer, "$\n\na"), (text.WordTokenizer, "A\n \nB")],
+)
+def test_a_line_that_may_have_been_the_space_is_refused(tmp_path, kind, content):
+    (tmp_path / "v").write_text(content)
+    with pytest.raises(DataError, match="v:2"):
+        kind(path=tmp_path / "v")
+
+
+@pytest.mark.parametrize("language", ["tr", "TR", "tr-TR", "az_az", "Turkish"])
+def test_case_follows_the_language(language):
+    assert text.Normalizer(case="lower", language=language)("İzmir I\u0307zmir ILIK") == "izmir izmir ılık"
+    assert text.Normalizer(case="upper", language=language)("izmir ılık") == "İZMİR ILIK"
+    assert text.Normalizer(case="lower", language="en")("IT IS") == "it is"
+
+
+@pytest.mark.parametrize(
+    "written, plain",
+    [
+        ("Ինչո՞ւ ես։", "Ինչու ես"),
+        ('ג׳ירפה, סנדוויץ׳ צה"ל.', "ג׳ירפה סנדוויץ׳ צה״ל"),
+        ("Col·lecció · nova", "Col·lecció nova"),
+        ("马克·吐温", "马克 吐温"),
+        ("‘o‘zbek’ ọ̀'un", "o'zbek ọ̀'un"),
+        ("ό,τι θες,ναι", "ό,τι θες ναι"),
+        ("किताब। a_b c:d", "किताब a b c d"),
+    ],
+)
+def test_stripping_punctuation_never_splits_a_word(written, plain):
+    assert text.Normalizer(strip_punctuation=True)(written) == plain
+
+
+@given(st.text("iIİı\u0307 l·'’,[]<>א׳\"", max_size=12), st.sampled_from(["keep", "lower", "upper"]), st.booleans())
+def test_normalising_twice_changes_nothing(sentence, case, keep_tags):
+    normalizer = text.Normalizer(case=case, strip_punctuation=True, language="tr", keep_tags=keep_tags)
+    assert normalizer(normalizer(sentence)) == normalizer(sentence)
+
+
+@pytest.mark.parametrize("kind", ["Character", "Word", "Subword", "CharacterSlot", "WordSlot", "SubwordSlot"])
+def test_a_tag_is_one_label(kind):
+    tokenizer = getattr(text, f"{kind}Tokenizer")(keep_tags=True, case="upper", strip_punctuation=True)
+    tokenizer.learn(["yes <unk> maybe[noise], no {breath} <pad>"])
+    assert [len(tokenizer.encode(tag)) for tag in ("[noise]", "{breath}")] == [2, 2]
+    assert [tokenizer.encode(tag) for tag in ("<unk>", "[new]", "<pad>")] == [[2, 1]] * 3
+    assert tokenizer.decode(tokenizer.encode("no [noise] <unk> yes.")) == "NO [noise] <unk> YES"
+    assert tokenizer.unknown_in("yes [new]") == ["[new]"]
+
+
+@pytest.mark.parametrize("name, expected", json.loads((V2 / "expected.json").read_text()).items())
+def test_tokenizers_of_the_second_format(name, expected):
+    tokenizer = asrdata.load_tokenizer(V2 / f"{name}.json")
+    assert [tokenizer.encode("Irmak [noise] akar"), tokenizer.fingerprint()] == expected
+    assert to_saved(tokenizer)["version"] == 2 and to_saved(text.DictionaryTokenizer())["version"] == 1
+
+
+class Letters:
+    """Has an eos, and appends it only if told to."""
+
+    vocab_size, pad_id, blank_id, eos_id = 28, 0, 0, 1
+
+    def __init__(self, appends=False):
+        self.appends = appends
+
+    def encode(self, sentence):
+        return [ord(letter) - ord("a") + 2 for letter in sentence] + [self.eos_id] * self.appends
+
+    def decode(self, ids):
+        return "".join(chr(number - 2 + ord("a")) for number in ids)
+
+
+@pytest.mark.parametrize("appends", [False, True])
+def test_a_users_tokenizer_keeps_its_last_label(appends):
+    assert AdaptedTokenizer(Letters(appends)).appends_eos == appends
+
+
+def ctc_tokenizer(folder, vocabulary, **options):
+    from transformers import Wav2Vec2CTCTokenizer
+
+    folder.mkdir(exist_ok=True)
+    (folder / "vocab.json").write_text(json.dumps(vocabulary))
+    own = Wav2Vec2CTCTokenizer(str(folder / "vocab.json"), unk_token="[UNK]", pad_token="[PAD]", **options)
+    own.save_pretrained(folder)
+    return own
+
+
+def numbered(tokens):
+    return {token: number for number, token in enumerate([*tokens, "|", "[UNK]", "[PAD]"])}
+
+
+def test_a_ctc_models_ids_are_its_own(tmp_path):
+    own = ctc_tokenizer(tmp_path, numbered(["a", "b", "t", "tʰ", "[noise]"]))
+    tokenizer = text.HuggingFaceTokenizer(path=tmp_path)
+    for sentence in ("tʰab at", "a [UNK] b", "b [noise] ta?"):
+        assert tokenizer.encode(sentence) == own(sentence).input_ids
+    assert tokenizer.blank_id not in tokenizer.encode("a [PAD] b")
+    assert text.HuggingFaceTokenizer(path=tmp_path, keep_tags=True).encode("[cough]") == [own.unk_token_id]
+
+
+def test_the_language_chooses_among_a_models_vocabularies(tmp_path):
+    own = ctc_tokenizer(tmp_path, {"eng": numbered("ab"), "fra": numbered("éçba")}, target_lang="eng")
+    own.set_target_lang("fra")
+    tokenizer = text.HuggingFaceTokenizer(path=tmp_path, language="fra")
+    (tmp_path / "saved.json").write_text(json.dumps(to_saved(tokenizer)))
+    for copy in (tokenizer, asrdata.load_tokenizer(tmp_path / "saved.json")):
+        assert copy.encode("ça bé") == own("ça bé").input_ids == [1, 3, 4, 2, 0]
+        assert (copy.blank_id, copy.fingerprint()) == (6, tokenizer.fingerprint())
+    with pytest.raises(ConfigError, match="language=fr. Did you mean 'fra'"):
+        text.HuggingFaceTokenizer(path=tmp_path, language="fr")
+    with pytest.raises(DataError, match="Set tokenizer.language=eng"):
+        tokenizer.styled(text.Style(language="eng")).encode("ab")

@@ -57,7 +57,7 @@ class HuggingFaceTokenizer(Tokenizer):
 
     @property
     def vocab_size(self) -> int:
-        return len(self.pretrained)
+        return self.pretrained.vocab_size if self._has_chosen else len(self.pretrained)
 
     @property
     def learning(self) -> dict[str, Any] | None:
@@ -100,7 +100,13 @@ class HuggingFaceTokenizer(Tokenizer):
     def fingerprint(self) -> str:
         # Not the saved files, which change with the release of transformers.
         sample = self.pretrained.encode("Aa, 1", split_special_tokens=True)
-        return fingerprint(self._settings(), self.pretrained.get_vocab(), sample)
+        vocabulary = self.pretrained.vocab[self.target_language] if self._has_chosen else self.pretrained.get_vocab()
+        return fingerprint(self._settings(), vocabulary, sample)
+
+    @property
+    def _has_chosen(self) -> bool:
+        """After a change of vocabulary, transformers still counts some tokens of the one before."""
+        return bool(self.target_language and self.normalizer.language)
 
     @property
     def _is_whisper(self) -> bool:

@@ -10,6 +10,7 @@ from asrdata.errors import check_choice
 from asrdata.text.punctuation import without_punctuation
 
 TAG = re.compile(r"(<[^\s<>]+>|\[[^\s\[\]]+\]|\{[^\s{}]+\})")
+_DOTTED_TWICE = re.compile("([iİ])\u0307+")  # what lower-casing without a language leaves
 # The languages in which I is the capital of a dotless i, by their codes and names.
 _TURKIC = {"tr", "tur", "turkish", "az", "aze", "azj", "azerbaijani", "crh", "gag"}
 
@@ -38,8 +39,8 @@ class Normalizer:
     `strip_punctuation` turns punctuation into spaces, but never splits a word. With `keep_tags`, a tag such
     as `[noise]` is a word of its own, and stays as it is written.
 
-    >>> Normalizer(case="lower", strip_punctuation=True, language="tr", keep_tags=True)("Irmak, [NOISE]")
-    'ırmak [NOISE]'
+    >>> Normalizer(case="lower", strip_punctuation=True, language="tr", keep_tags=True)("İzmir, [NOISE]")
+    'izmir [NOISE]'
     """
 
     case: str = "keep"
@@ -72,6 +73,6 @@ class Normalizer:
 
     def _cased(self, text: str) -> str:
         if self._language in _TURKIC:
-            text = unicodedata.normalize("NFC", text).replace("i\u0307", "i")
+            text = _DOTTED_TWICE.sub(r"\1", unicodedata.normalize("NFC", text))
             text = text.replace("i", "İ") if self.case == "upper" else text.replace("I", "ı").replace("İ", "i")
         return text.upper() if self.case == "upper" else text.lower()

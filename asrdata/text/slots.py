@@ -114,7 +114,12 @@ class CharacterSlotTokenizer(SlotTokenizer):
         language: str | None = None,
         keep_tags: bool = False,
     ) -> None:
-        super().__init__(CharacterTokenizer(path=path, case=case, strip_punctuation=strip_punctuation, language=language, keep_tags=keep_tags), slots_path)
+        super().__init__(
+            CharacterTokenizer(
+                path=path, case=case, strip_punctuation=strip_punctuation, language=language, keep_tags=keep_tags
+            ),
+            slots_path,
+        )
 
 
 class WordSlotTokenizer(SlotTokenizer):
@@ -129,7 +134,14 @@ class WordSlotTokenizer(SlotTokenizer):
         language: str | None = None,
         keep_tags: bool = False,
     ) -> None:
-        plain = WordTokenizer(path=path, vocab_size=vocab_size, case=case, strip_punctuation=strip_punctuation, language=language, keep_tags=keep_tags)
+        plain = WordTokenizer(
+            path=path,
+            vocab_size=vocab_size,
+            case=case,
+            strip_punctuation=strip_punctuation,
+            language=language,
+            keep_tags=keep_tags,
+        )
         super().__init__(plain, slots_path)
 
 
@@ -149,6 +161,12 @@ class SubwordSlotTokenizer(SlotTokenizer):
         keep_tags: bool = False,
     ) -> None:
         plain = SubwordTokenizer(
-            path=path, vocab_size=vocab_size, model_type=model_type, case=case, strip_punctuation=strip_punctuation, language=language, keep_tags=keep_tags
+            path=path,
+            vocab_size=vocab_size,
+            model_type=model_type,
+            case=case,
+            strip_punctuation=strip_punctuation,
+            language=language,
+            keep_tags=keep_tags,
         )
         super().__init__(plain, slots_path)

@@ -44,7 +44,9 @@ class Tokenized:
         return len(self._table)
 
 
-def tokenize(name: str, texts: Iterable[tuple[int, Text]], key: object, tokenizer: Tokenizer, cache: Cache) -> Tokenized:
+def tokenize(
+    name: str, texts: Iterable[tuple[int, Text]], key: object, tokenizer: Tokenizer, cache: Cache
+) -> Tokenized:
     """Tokenise numbered texts, unless the cache has them under `key`, which must cover their styles."""
 
     def build(folder: Path) -> None:
@@ -119,5 +121,7 @@ def _encode(
     pieces = Counter[str]()
     for row in np.unique(tokens.offsets.searchsorted(places, "right") - 1)[:_SEARCHED_ROWS]:
         if not isinstance(text := chunk[row][1], np.ndarray):
-            pieces.update(styled(text[1]).unknown_in(text[0]) if isinstance(text, tuple) else tokenizer.unknown_in(text))
+            pieces.update(
+                styled(text[1]).unknown_in(text[0]) if isinstance(text, tuple) else tokenizer.unknown_in(text)
+            )
     return columns, len(places), pieces
