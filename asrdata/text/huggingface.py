@@ -9,6 +9,7 @@ from typing import Any
 
 from asrdata.errors import ConfigError, DataError, import_extra, suggest
 from asrdata.fingerprints import fingerprint
+from asrdata.pretrained import load_pretrained
 from asrdata.text.normalizer import TAG
 from asrdata.text.tokenizer import Tokenizer
 from asrdata.text.whisper import WhisperLabels
@@ -135,11 +136,7 @@ class HuggingFaceTokenizer(Tokenizer):
         return self.pretrained.decode(ids, group_tokens=False, clean_up_tokenization_spaces=False)
 
     def _load(self, source: str) -> None:
-        transformers = import_extra("transformers", "transformers")
-        try:
-            tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
-        except (OSError, ValueError, ImportError) as error:
-            raise DataError(f"Cannot load tokenizer.path={source}: {str(error).strip().splitlines()[0]}") from None
+        tokenizer = load_pretrained("AutoTokenizer", source, "tokenizer.path")
         self.pretrained, language = tokenizer, self.normalizer.language
         if self.target_language and language and language != self.target_language:
             if language not in tokenizer.vocab:
