@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from asrdata.corpora.columns import NAMES
 from asrdata.corpora.corpus import Utterance, bad_row, find_entry
 from asrdata.errors import DataError
 from asrdata.formats.lines import read_json_lines
+from asrdata.storage import is_url, joined
 
 _EDGE_SECONDS = 0.01
+_LANGUAGE = NAMES["language"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,20 +49,27 @@ class LhotseCuts:
         if changes := {step["name"] for step in recording.get("transforms") or ()} - {"Resample"}:
             raise refuse(f"needs lhotse's {', '.join(sorted(changes))}. Give the plain cuts, and use augment.")
         source = next((source for source in recording["sources"] if channel in source["channels"]), None)
-        if source is None or source["type"] != "file":
+        if source is None or source["type"] not in ("file", "url"):
             raise refuse(f"has no audio file for channel {channel}. Export it with save_audios().")
         supervisions = sorted(cut.get("supervisions") or (), key=lambda supervision: supervision["start"])
         for part in supervisions:
             if part["start"] < -_EDGE_SECONDS or part["start"] + part["duration"] > duration + _EDGE_SECONDS:
                 raise refuse("has a supervision that runs past its edge. Use trim_to_supervisions().")
         texts = [part["text"] for part in supervisions if part.get("text") is not None]
+        columns: dict[str, Any] = {}
+        for part in reversed(supervisions):  # the first has the say, as for the speaker
+            columns |= ({"gender": part["gender"]} if part.get("gender") else {}) | (part.get("custom") or {})
+        columns |= cut.get("custom") or {}
+        languages = [part.get("language") for part in supervisions] + [columns.pop(name, "") for name in _LANGUAGE]
         return Utterance(
             id=str(cut["id"]),
-            audio=Path(self.root or ".").expanduser().absolute() / source["source"],
+            audio=joined(self.root, source["source"] if is_url(source["source"]) else str(Path(source["source"]))),
             text=" ".join(texts) if texts else None,
             speaker=str(supervisions[0].get("speaker") or "") if supervisions else "",
             offset=float(cut["start"]),
             duration=duration,
             channel=source["channels"].index(channel),
+            language=str(next(filter(None, languages), "")),
+            columns=columns,
             origin=origin,
         )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from asrdata.corpora.corpus import Corpus
 from asrdata.errors import ConfigError, suggest
+from asrdata.storage import redacted
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,7 +19,7 @@ class Mix:
         name, _, split = entry.partition("/")
         if name not in self.parts or not split:
             raise ConfigError(
-                f"With corpus=mix a split is written part/split, and {entry!r} names none of corpus.parts: "
+                f"With corpus=mix a split is written part/split, and {redacted(entry)!r} names none of corpus.parts: "
                 f"{', '.join(self.parts) or 'there are none'}.{suggest(name, self.parts)}"
             )
         return name, self.parts[name], split

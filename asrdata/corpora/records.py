@@ -115,14 +115,14 @@ def _set_times(utterance: Utterance, times: RowTimes) -> dict[str, Any]:
 
 
 def _text(cell: object, layout: Layout, origin: str) -> str | None:
-    if cell is None or isinstance(cell, str):
-        return cell
+    if (text := _plain(cell)) is None or isinstance(text, str):
+        return text
     cause = f"{origin}: {layout.fields['text']!r} is not text, but {str(cell)[:40]}."
     raise ItemError(f"{cause} If another column holds the transcript, set corpus.text_column.", "missing_transcript")
 
 
 def _label(cell: object) -> str:
-    return str(cell).strip()
+    return "" if _plain(cell) is None else str(cell).strip()
 
 
 def _plain(cell: Any) -> Any:

@@ -8,9 +8,13 @@ from pathlib import Path, PurePath
 
 from asrdata.errors import ConfigError, check_range
 from asrdata.formats.lines import read_lines
+from asrdata.storage import bare, joined, redacted
 
 ROLES = ("train", "dev", "test")
-_FILE_SUFFIXES = (".json", ".jsonl", ".csv", ".tsv", ".txt", ".scp", ".ark", ".mat", ".manifest")
+_FILE_SUFFIXES = (
+    *(".json", ".jsonl", ".csv", ".tsv", ".txt", ".scp", ".ark", ".mat", ".manifest"),
+    *(".parquet", ".arrow", ".tar", ".tgz", ".list"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,12 +34,13 @@ class Splits:
     columns: Sequence[str] = ()
     balance_by: str | None = None
     temperature: float | None = None
+    recheck: bool = False
 
     def __post_init__(self) -> None:
         for role in ROLES:
             for entry, count in Counter(self.entries(role)).items():
                 if count > 1:
-                    raise ConfigError(f"corpus.{role} lists {entry!r} twice. To repeat it, use corpus.weights.")
+                    raise ConfigError(f"corpus.{role} lists {redacted(entry)!r} twice. To repeat it, use corpus.weights.")
         if self.weights is not None and len(self.weights) != len(self.entries("train")):
             raise ConfigError(
                 f"corpus.weights has {len(self.weights)} numbers, and corpus.train has "
@@ -61,20 +66,20 @@ class Splits:
     def name(self, entry: str) -> str:
         """A path is named by its stem, with as many folders before it as tell it from the others."""
         others = set(self.distinct(ROLES)) - {entry}
-        for depth in range(1, len(PurePath(entry).parts) + 1):
+        for depth in range(1, len(PurePath(bare(entry)).parts) + 1):
             if all(_tail(other, depth) != _tail(entry, depth) for other in others):
                 return _tail(entry, depth)
-        return entry
+        return redacted(entry)
 
     @cached_property
     def excluded_ids(self) -> frozenset[str]:
         if isinstance(self.exclude, str | Path):
-            return frozenset(line for _, line in read_lines(Path(self.exclude).expanduser()))
+            return frozenset(line for _, line in read_lines(joined(None, str(self.exclude))))
         return frozenset(map(str, self.exclude or ()))
 
 
 def _tail(entry: str, depth: int) -> str:
-    path = PurePath(entry.removesuffix(".gz"))
+    path = PurePath(bare(entry).removesuffix(".gz"))
     if path.suffix.lower() in _FILE_SUFFIXES:
         path = path.with_suffix("")
-    return "/".join(path.parts[-depth:]) or entry
+    return "/".join(path.parts[-depth:]) or bare(entry)

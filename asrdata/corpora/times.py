@@ -134,9 +134,10 @@ class RowTimes:
         is_offset = self.options.offset_column or column_key(self.layout.fields[field]) == "offset"
         if field == "duration" or (is_offset and "end" not in self.layout.fields):
             self._check_fits(field, time)
-        elif all(other.is_whole for other in map(self._time, ("offset", "end")) if other):
-            if not self.list_has_fractions():
-                raise self._ambiguous(field, time, "could be seconds, milliseconds or samples")
+            return
+        is_whole = all(other.is_whole for other in map(self._time, ("offset", "end")) if other)
+        if is_whole and not self.list_has_fractions():
+            raise self._ambiguous(field, time, "could be seconds, milliseconds or samples")
 
     def _check_fits(self, field: str, time: Time) -> None:
         if time.value >= _LONG_SECONDS and (length := self._file_seconds()) and time.value > 2 * length:
