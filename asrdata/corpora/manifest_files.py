@@ -65,7 +65,9 @@ class ManifestFiles(ColumnOptions):
         column = fields.get("audio", self.audio_column or "audio_filepath")
         if not isinstance(written := record.get(column), str) or not (written := written.strip()):
             others = "" if "audio" in fields else f" If it is one of {list(record)[:8]}, set corpus.audio_column."
-            return bad_row(ItemError(f"{origin}: {column!r} is missing or is not text.{others}", "missing_audio"), origin)
+            return bad_row(
+                ItemError(f"{origin}: {column!r} is missing or is not text.{others}", "missing_audio"), origin
+            )
         audio, absence = paths.find(written, origin)
         if absence and "text" in fields and not str(record[fields["text"]] or "").strip():
             cause = f"{origin}: {written[:40]!r} is no audio file and has no text. Is it a total row?"

@@ -40,7 +40,9 @@ class Splits:
         for role in ROLES:
             for entry, count in Counter(self.entries(role)).items():
                 if count > 1:
-                    raise ConfigError(f"corpus.{role} lists {redacted(entry)!r} twice. To repeat it, use corpus.weights.")
+                    raise ConfigError(
+                        f"corpus.{role} lists {redacted(entry)!r} twice. To repeat it, use corpus.weights."
+                    )
         if self.weights is not None and len(self.weights) != len(self.entries("train")):
             raise ConfigError(
                 f"corpus.weights has {len(self.weights)} numbers, and corpus.train has "

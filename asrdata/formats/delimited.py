@@ -118,7 +118,9 @@ def _quoted_rows(path: str | Path, header: Header, file_place: int) -> Rows:
     except csv.Error as error:
         if "field limit" in str(error):
             remedy = 'Look for a stray ".' if header.line + reader.line_num > number else "Shorten it, or use JSON."
-            raise DataError(f"{path}:{number}: a cell is over {csv.field_size_limit():,} characters. {remedy}") from None
+            raise DataError(
+                f"{path}:{number}: a cell is over {csv.field_size_limit():,} characters. {remedy}"
+            ) from None
         raise DataError(
             f'{path}:{number}: the quotes do not pair up ({error}). Quote the whole cell and double any " in it.'
         ) from None

@@ -67,7 +67,7 @@ def _blocks(path: Path, kind: str) -> Iterator[tuple[int, str]]:
 
 
 def _is_timing(line: str) -> bool:
-    return "-->" in line and any(map(str.isdigit, line.partition("-->")[0][-3:])) or bool(_BROKEN_TIMES.match(line))
+    return ("-->" in line and any(map(str.isdigit, line.partition("-->")[0][-3:]))) or bool(_BROKEN_TIMES.match(line))
 
 
 def _plain(text: str) -> str:
