@@ -33,7 +33,8 @@ def read_cues(path: Path) -> Iterator[Cue | tuple[int, DataError]]:
     rolls, shown = any(_WORD_TIME.search(block) for _, block in blocks), ""
     for number, block in blocks:
         # Block by block, since the library joins a cue that it cannot read, or a note, to the one before.
-        events = pysubs2.SSAFile.from_string(block, format_=kind, keep_html_tags=True).events
+        # It takes a last line of digits for the next cue's number, so it is given one.
+        events = pysubs2.SSAFile.from_string(f"{block}\n\n0\n", format_=kind, keep_html_tags=True).events
         timed = [line for line in block.split("\n") if _is_timing(line)]
         if not timed or len(events) != len(timed):
             cause = f"{path}:{number}: expected a cue with times such as 00:00:01{',' if kind == 'srt' else '.'}500"
