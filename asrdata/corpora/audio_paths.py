@@ -58,7 +58,7 @@ class AudioPaths:
         cause = f"{origin}: {written[:80]!r} is no audio file in {folder}, with or without a suffix."
         if any(map(self._audio_in, folders)):
             return path, ItemError(cause, "missing_audio")
-        return path, AbsentError(f"{cause} Set corpus.audio_dir to the folder of the audio.")
+        return path, AbsentError(f"{cause} With corpus=manifest, corpus.audio_dir names the folder.")
 
 
 def _audio_in(folder: str) -> dict[str, list[str]]:

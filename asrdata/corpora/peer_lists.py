@@ -7,9 +7,9 @@ from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
-from asrdata.corpora.columns import ColumnOptions, Layout
+from asrdata.corpora.columns import NAMES, ColumnOptions, Layout
 from asrdata.errors import DataError
-from asrdata.formats.delimited import MAX_LINES_ABOVE_HEADER
+from asrdata.formats.delimited import MAX_LINES_ABOVE_HEADER, column_key
 from asrdata.formats.json_records import first_lines
 from asrdata.formats.lines import raw_lines, read_lines
 from asrdata.storage import name_of
@@ -43,14 +43,16 @@ def read_fairseq(path: str | Path, labels: str | Path | None) -> Numbered:
 
 def ljspeech_columns(path: str | Path) -> tuple[str, ...] | None:
     """Name the columns of `file|text`, `file|raw text|text`, or the first with a speaker's number added."""
-    rows = [line.split("|") for _, line in islice(read_lines(path), MAX_LINES_ABOVE_HEADER)]
+    rows = [_cells(line) for _, line in islice(read_lines(path), MAX_LINES_ABOVE_HEADER)]
     width = len(rows[0]) if rows else 0
     rows = [row for row in rows if len(row) == width]
+    if width < 2 or any(column_key(cell) in NAMES["text"] for cell in rows[0][1:]):  # a header after all
+        return None
     if width == 2:
         return None if all(row[1].isdigit() for row in rows) else ("file", "text")
     if width != 3:
         return None
-    if any(row[2].strip() and SequenceMatcher(None, row[1][:200], row[2][:200]).ratio() > 0.6 for row in rows):
+    if any(row[2] and SequenceMatcher(None, row[1][:200], row[2][:200]).ratio() > 0.6 for row in rows):
         return "file", "raw_text", "text"
     if all(row[1].isdigit() for row in rows):
         return "file", "speaker", "text"
@@ -60,11 +62,14 @@ def ljspeech_columns(path: str | Path) -> tuple[str, ...] | None:
 def read_ljspeech(path: str | Path, columns: tuple[str, ...]) -> Numbered:
     """Nothing is quoted in these lists, so every quotation mark is text."""
     for number, line in read_lines(path):
-        cells = line.split("|")
-        if len(cells) == len(columns):
+        if len(cells := _cells(line)) == len(columns):
             yield number, dict(zip(columns, cells, strict=True))
-        elif any(map(str.strip, cells)):
+        elif any(cells):
             yield number, DataError(f"{path}:{number}: expected {'|'.join(columns)}, not {len(cells)} cell(s).")
+
+
+def _cells(line: str) -> list[str]:
+    return [cell.strip() for cell in line.rstrip("| ").split("|")]
 
 
 def unnested(record: Mapping[str, Any], layout: Layout, options: ColumnOptions) -> list[Mapping[str, Any]]:

@@ -65,6 +65,8 @@ class RowTimes:
         if end is None:
             return offset, length
         stop = self._scaled("end", end)
+        if start is None and not length and "offset" in self.layout.fields:
+            raise self._fault(f"the segment has an end, but its {self.layout.fields['offset']!r} is empty.")
         if start is None and length:
             offset = max(stop - length, 0.0)
         if stop <= offset:
