@@ -10,7 +10,7 @@ import numpy as np
 
 from asrdata.audio import AUDIO_SUFFIXES, Clip
 from asrdata.errors import AbsentError, ConfigError, DataError, suggest
-from asrdata.storage import Place, read_bytes
+from asrdata.storage import Chunk, Place, is_file, is_url, joined, read_bytes, sealed
 
 
 @dataclass(slots=True, kw_only=True)
@@ -38,6 +38,7 @@ class Utterance:
     id_is_file_name: bool = False  # so it may be prefixed with its folder where the name recurs
     span: tuple[int, int] | None = None  # the first byte and the size, where the audio is only part of `audio`
     member: str = ""  # what that file calls the part
+    chunk: Chunk | None = None  # set where that file is a shard
     is_command: bool = False  # `audio` is a shell command that prints audio
     frames: int = 0  # above 0, `audio` holds features, which the corpus's `read_features` returns
     key: str = ""  # where in `audio` those features are
@@ -45,7 +46,7 @@ class Utterance:
     fault: DataError | None = None  # what is wrong with its row: raised unless it is excluded or being checked
 
     def clip(self) -> Clip:
-        place = Place(str(self.audio), self.span, self.member, self.is_command)
+        place = Place(sealed(str(self.audio)), self.span, self.member, self.is_command, self.chunk)
         return Clip(str(place), self.offset, self.duration, self.channel, read_bytes(place))
 
 
@@ -72,6 +73,20 @@ class NamesSources(Protocol):
 
     def sources(self, split: str) -> Iterable[str | Path]:
         """Return the files that alone decide what `read` yields."""
+
+
+@runtime_checkable
+class WalksFolders(Protocol):
+    """A corpus whose listing can be cached, though any file below some folders may change it."""
+
+    def folders(self, split: str) -> Iterable[str | Path]: ...
+
+
+@runtime_checkable
+class KeepsIndexes(Protocol):
+    """A corpus of shards."""
+
+    index_dir: str | Path | None
 
 
 @runtime_checkable
@@ -119,10 +134,23 @@ def find_root(root: str | Path | None, name: str, inner: Sequence[str] = ()) -> 
 def find_entry(root: str | Path | None, entry: str) -> Path:
     """Return the file or folder that a split names, starting from `root` or the working directory."""
     path = (Path(root or ".").expanduser() / Path(entry).expanduser()).absolute()
-    if not path.exists():
+    try:
+        exists = path.exists()
+    except OSError as error:
+        raise DataError(f"Cannot read {path}: {error.strerror}.") from None
+    if not exists:
         beside = visible_names(path.parent) if path.parent.is_dir() else []
         raise AbsentError(f"The split {entry!r} is not there: {path} does not exist.{suggest(path.name, beside)}")
     return path
+
+
+def locate(root: str | Path | None, entry: str) -> str:
+    """Return the path, or the sealed URL of a file, that a split names."""
+    if not is_url(place := joined(root, entry)):
+        return str(find_entry(None, place) if is_url(root or "") or is_url(entry) else find_entry(root, entry))
+    if not is_file(place):
+        raise AbsentError(f"The split {sealed(entry)!r} is not there: {place} does not exist.")
+    return place
 
 
 def visible_names(folder: Path) -> list[str]:

@@ -26,6 +26,9 @@ class LibriSpeech:
     def read(self, split: str) -> Iterator[Utterance]:
         return read_chapters(self._folder(split))
 
+    def folders(self, split: str) -> list[Path]:
+        return [self._folder(split)]
+
     def _folder(self, split: str) -> Path:
         if self.download and self.root is not None and split in SPLITS:
             root = Path(self.root).expanduser().absolute()

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,12 @@ from asrdata.audio import Clip
 from asrdata.corpora.corpus import Utterance
 from asrdata.errors import DataError
 from asrdata.seeding import hash_text
-from asrdata.storage import Place, read_bytes
+from asrdata.storage import Chunk, Place, Shard, read_bytes, sealed
+from asrdata.storage.urls import secrets, without_secrets
 from asrdata.tables import Ragged, Table
 
 STRING_COLUMNS = ("ids", "paths", "texts", "speakers", "intents", "slots", "keys")
+CHUNK_COLUMNS = ("chunk_starts", "chunk_sizes", "chunk_unpacked")
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str).encode
 
 
@@ -38,9 +41,17 @@ class Manifest:
         self.span_starts = self._array_or("span_starts", 0)
         self.span_sizes = self._array_or("span_sizes", -1)  # -1 for a whole file
         self.has_text = self._array_or("has_text", True)
+        self.chunks = self._array_or("chunks", -1)  # numbered from 0 along the rows; -1 for a row in no shard
+        self._shard_numbers = self._array_or("shards", -1)
+        self._chunk_columns = [self._array_or(name, 0) for name in CHUNK_COLUMNS]
+        self._shards = [Shard(*shard) for shard in table.meta.get("shards", ())]
 
-    def __reduce__(self) -> tuple[type, tuple[Table]]:
-        return type(self), (self.table,)
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A spawned process gets the secrets of sealed URLs this way, as no file may hold them."""
+        return type(self), (self.table,), {"secrets": dict(secrets)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        secrets.update(state["secrets"])
 
     def __len__(self) -> int:
         return len(self.table)
@@ -63,6 +74,19 @@ class Manifest:
         """The further columns that any row has."""
         return self.table.meta.get("column_names", [])
 
+    @property
+    def is_chunked(self) -> bool:
+        """Whether, where the shards are now, some rows can be had only by fetching their whole chunks."""
+        return self.table.meta.get("is_chunked", False)
+
+    @cached_property
+    def chunk_sizes(self) -> np.ndarray:
+        """The bytes that are fetched for each chunk."""
+        if not self._shards:
+            return np.empty(0, np.int64)
+        firsts = np.append(0, np.flatnonzero(self.chunks[1:] != self.chunks[:-1]) + 1)
+        return self._chunk_columns[1][firsts[self.chunks[firsts] >= 0]]
+
     def columns(self, row: int) -> dict[str, Any]:
         return json.loads(self.extras.text(row) or "{}")
 
@@ -77,7 +101,10 @@ class Manifest:
     def place(self, row: int) -> Place:
         size = int(self.span_sizes[row])
         span = None if size < 0 else (int(self.span_starts[row]), size)
-        return Place(self.paths.text(row), span, self.members.text(row) if span else "", bool(self.commands[row]))
+        member, chunk = self.members.text(row) if span else "", None
+        if span and (shard := self._shard_numbers[row]) >= 0:
+            chunk = Chunk(self._shards[shard], *(int(column[row]) for column in self._chunk_columns))
+        return Place(self.paths.text(row), span, member, bool(self.commands[row]), chunk)
 
     def clip(self, row: int) -> Clip:
         place, offset, channel = self.place(row), float(self.offsets[row]), int(self.channels[row])
@@ -92,11 +119,13 @@ class Manifest:
     def transcript(self, row: int, with_slots: bool) -> str:
         return f"{self.texts.text(row)}\t{self.slots.text(row)}" if with_slots else self.texts.text(row)
 
-    def files(self) -> list[str]:
+    def files(self) -> Sequence[str]:
         """Every file that the audio comes from, once each and in order."""
         if self.commands.any():
             return list(dict.fromkeys(file for row in range(len(self)) for file in self.place(row).files()))
-        return list(dict.fromkeys(self.paths.texts()))
+        if "is_first_of_file" not in self.table:  # a store of the first release
+            return list(dict.fromkeys(self.paths.texts()))
+        return _Files(self.paths, self.table.array("is_first_of_file"))
 
     def _array_or(self, name: str, default: int) -> np.ndarray:
         return self.table.array(name) if name in self.table else np.broadcast_to(default, len(self))
@@ -107,10 +136,39 @@ class Manifest:
         return Ragged(np.empty(0, np.uint8), np.broadcast_to(0, len(self) + 1))
 
 
-def to_columns(utterances: Sequence[Utterance]) -> dict[str, np.ndarray | Ragged]:
+class _Files(Sequence[str]):
+    """The paths of the marked rows, each made only when it is asked for."""
+
+    def __init__(self, paths: Ragged, marks: np.ndarray) -> None:
+        self._paths, self._marks = paths, marks
+
+    @cached_property
+    def _rows(self) -> np.ndarray:
+        return np.flatnonzero(self._marks)
+
+    def __len__(self) -> int:
+        return int(np.count_nonzero(self._marks))
+
+    def __getitem__(self, place: Any) -> Any:
+        rows = self._rows[place]
+        return [self._paths.text(row) for row in rows] if isinstance(place, slice) else self._paths.text(rows)
+
+    def __iter__(self) -> Iterator[str]:
+        for first in range(0, len(self._marks), 1 << 16):
+            yield from map(self._paths.text, (np.flatnonzero(self._marks[first : first + (1 << 16)]) + first).tolist())
+
+
+def to_columns(utterances: Sequence[Utterance], shards: dict[tuple[str, Shard], int]) -> dict[str, np.ndarray | Ragged]:
+    """`shards` numbers the split's shards by their paths, and gains those that are new."""
+    paths = [sealed(str(u.audio or "")) for u in utterances]
+    chunks = np.array([u.chunk[1:] if u.chunk else (0, 0, 0) for u in utterances], np.int64)
+    numbers = [
+        shards.setdefault((path, u.chunk.shard), len(shards)) if u.chunk else -1
+        for path, u in zip(paths, utterances, strict=True)
+    ]
     strings = (
         [u.id for u in utterances],
-        [str(u.audio or "") for u in utterances],
+        paths,
         [u.text or "" for u in utterances],
         [u.speaker for u in utterances],
         [u.intent for u in utterances],
@@ -128,8 +186,15 @@ def to_columns(utterances: Sequence[Utterance]) -> dict[str, np.ndarray | Ragged
         "commands": np.array([u.is_command for u in utterances], bool),
         "languages": Ragged.from_strings([u.language for u in utterances]),
         "members": Ragged.from_strings([u.member for u in utterances]),
-        "extras": Ragged.from_strings([_to_json(dict(u.columns)) if u.columns else "" for u in utterances]),
+        "extras": Ragged.from_strings([_extras(dict(u.columns)) if u.columns else "" for u in utterances]),
         "span_starts": np.array([u.span[0] if u.span else 0 for u in utterances], np.int64),
         "span_sizes": np.array([u.span[1] if u.span else -1 for u in utterances], np.int64),
         "has_text": np.array([u.text is not None for u in utterances], bool),
+        "shards": np.array(numbers, np.int32),
+        **dict(zip(CHUNK_COLUMNS, chunks.T, strict=True)),
     }
+
+
+def _extras(columns: dict[str, Any]) -> str:
+    text = _to_json(columns)
+    return _to_json(without_secrets(columns)) if "://" in text else text

@@ -1,7 +1,8 @@
 """From a corpus reader to a cached manifest."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import deque
+from typing import cast
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice
@@ -11,16 +12,20 @@ import numpy as np
 
 from asrdata.audio import probe
 from asrdata.cache import Cache
-from asrdata.corpora.corpus import HasSlots, NamesSources, Utterance
+from asrdata.corpora.corpus import HasSlots, KeepsIndexes, Utterance
+from asrdata.corpora.freshness import audio_survey, sources_digest
+from asrdata.corpora.order import Columns, with_order_columns
 from asrdata.corpora.listing import Listing
 from asrdata.corpora.manifest import Manifest, to_columns
 from asrdata.errors import AbsentError, DataError
-from asrdata.fingerprints import code_digest, file_stamp, fingerprint, settings_of
+from asrdata.fingerprints import code_digest, fingerprint, settings_of
 from asrdata.parallel import chunks, map_threads, progress
+from asrdata.storage import Shard, bare, is_url, name_of, sealed
+from asrdata.storage.urls import is_revealable
 from asrdata.tables import Ragged, Table, TableWriter
 
 _CHUNK_ROWS = 20_000
-Columns = dict[str, np.ndarray | Ragged]
+_LAYOUT = 2  # raise it when the columns change
 
 
 @dataclass
@@ -44,35 +49,29 @@ class _Notes:
 
     column_names: dict[str, object] = field(default_factory=dict)
     untranscribed: _Unpaired = field(default_factory=_Unpaired)
+    is_sealed: bool = False  # some audio has a login or a query in its URL
 
 
 def scan(listing: Listing, cache: Cache, *, text_only: bool = False) -> Manifest:
     """Return the split's manifest, reading the headers of the files whose durations are not declared.
 
-    The listing is read again unless the corpus names its `sources`, and the headers are read again if any
-    file's size or times changed. With `text_only`, audio is neither needed nor opened.
+    The listing is read again unless the corpus names its `sources` or `folders`, and the headers are read again
+    if `survey` finds that a file has changed. With `text_only`, audio is neither needed nor opened.
     """
     listed = _list(listing, cache, text_only)
-    rows = np.flatnonzero(np.isnan(listed.durations) & (listed.frames == 0))
-    if text_only or not len(rows):
+    if text_only or not (unmeasured := np.isnan(listed.durations) & (listed.frames == 0)).any():
         return listed
-    places = [listed.place(row) for row in rows.tolist()]
-    stamps = []
-    for place in places:
-        for file in place.files():
-            with suppress(OSError):
-                stamps.append(file_stamp(file))
-    if not stamps and not places[0].is_command:
-        raise AbsentError(f"The audio file {places[0].path} does not exist, nor does any other of its split.")
+    found = audio_survey(listed, cache, listing.recheck)
+    if found.missing == found.count and not listed.commands.any():
+        raise AbsentError(f"The audio file {found.first_missing} does not exist, nor does any other of its split.")
 
     def build(folder: Path) -> None:
-        durations = listed.durations.copy()
-        label = f"Scanning {Path(listing.split).name}"
-        durations[rows] = list(map_threads(partial(_measure, listed), rows.tolist(), label))
-        columns = listed.table.columns() | {"durations": durations}
-        _write(folder, [columns], lambda: listed.table.meta)
+        durations, rows = listed.durations.copy(), np.flatnonzero(unmeasured)
+        measured = map_threads(partial(_measure, listed), cast(Sequence[int], rows), f"Scanning {name_of(listing.split)}")
+        durations[rows] = np.fromiter(measured, np.float64)
+        write_manifest(folder, [listed.table.columns() | {"durations": durations}], lambda: listed.table.meta)
 
-    return Manifest(Table(cache.folder("manifests", [listed.table.folder.name, stamps], build)))
+    return Manifest(Table(cache.folder("manifests", [listed.table.folder.name, found.digest], build)))
 
 
 def pairing_fault(utterance: Utterance) -> str | None:
@@ -97,7 +96,8 @@ def _list(listing: Listing, cache: Cache, text_only: bool) -> Manifest:
     excluded: list[str] = []
     notes = _Notes()
     checked = _checked(listing.utterances(excluded.append), listing.split, text_only, notes)
-    parts: Iterable[Columns] = map(to_columns, chunks(checked, _CHUNK_ROWS))
+    shards: dict[tuple[str, Shard], int] = {}
+    parts: Iterable[Columns] = (to_columns(some, shards) for some in chunks(checked, _CHUNK_ROWS))
 
     def meta() -> dict[str, object]:
         return {
@@ -106,50 +106,58 @@ def _list(listing: Listing, cache: Cache, text_only: bool) -> Manifest:
             "slot_names": corpus.slot_names() if isinstance(corpus, HasSlots) else [],
             "column_names": list(notes.column_names),
             "untranscribed": notes.untranscribed.message(),
+            "shards": [shard for _, shard in shards],
+            "is_sharded": bool(shards),
+            "is_chunked": any(shard.is_chunked_at(path) for path, shard in shards),
+            "is_sealed": notes.is_sealed,
         }
 
-    if isinstance(corpus, NamesSources):
-        stamps = [file_stamp(path) for path in corpus.sources(listing.split)]
+    if (sources := sources_digest(listing, cache)) is not None:
         options = [listing.split, listing.id_prefix, sorted(listing.excluded_ids), text_only, Path.cwd()]
-        key: object = [settings_of(corpus), code_digest(corpus), stamps, options]
+        kept_in = corpus.index_dir if isinstance(corpus, KeepsIndexes) else None
+        key: object = [_LAYOUT, settings_of(corpus), code_digest(corpus), sources, options, kept_in]
     else:
         parts = list(parts)
-        key = [[fingerprint(*_arrays(columns.values())) for columns in parts], meta()]
+        key = [_LAYOUT, [fingerprint(*_arrays(columns.values())) for columns in parts], meta()]
 
     def build(folder: Path) -> None:
-        _write(folder, parts, meta)
+        write_manifest(folder, parts, meta)
         manifest = Manifest(Table(folder))
         if (row := first_duplicate(manifest.id_hashes)) is not None:
             name = manifest.ids.text(row)
             places = [u.origin or str(u.audio) for u in listing.utterances() if u.id == name]
             raise DataError(f"The id {name} is a duplicate: it is at {' and at '.join(places[:2])}.")
 
-    return Manifest(Table(cache.folder("manifests", key, build)))
+    manifest = Manifest(Table(cache.folder("manifests", key, build)))
+    if manifest.table.meta["is_sealed"] and not all(map(is_revealable, manifest.files())):
+        deque(listing.utterances(), 0)  # the rows' signatures are in the user's list alone
+    return manifest
 
 
 def _checked(utterances: Iterator[Utterance], split: str, text_only: bool, notes: _Notes) -> Iterator[Utterance]:
     silent, good, has_audio = _Unpaired(), 0, False
     first = list(islice(utterances, 1))  # a download or the demo has its own bar, which ends before this one
-    for utterance in progress(chain(first, utterances), f"Listing {Path(split).name}", unit=" utterances", delay=1):
+    for utterance in progress(chain(first, utterances), f"Listing {name_of(split)}", unit=" utterances", delay=1):
         if utterance.fault:
             raise utterance.fault
         has_audio |= utterance.audio is not None
         if text_only:
             if utterance.text is None:
                 continue
-            utterance.audio = utterance.duration = utterance.offset = None
+            utterance.audio = utterance.duration = utterance.offset = utterance.chunk = None
         elif utterance.audio is None:
             silent.add(utterance)
             continue
         elif utterance.text is None:
             notes.untranscribed.add(utterance)
         notes.column_names.update(utterance.columns)
+        notes.is_sealed |= is_url(audio := utterance.audio or "") and bare(audio) != audio
         good += 1
         yield utterance
     if silent.count:
         raise (DataError if has_audio else AbsentError)(silent.message())
     if not good:
-        raise DataError(f"The split {split!r} is empty: it has no utterances. Check its name and corpus.root.")
+        raise DataError(f"The split {sealed(split)!r} is empty: it has no utterances. Check its name and corpus.root.")
 
 
 def _measure(manifest: Manifest, row: int) -> float:
@@ -159,9 +167,10 @@ def _measure(manifest: Manifest, row: int) -> float:
     return seconds
 
 
-def _write(folder: Path, parts: Iterable[Columns], meta: Callable[[], dict[str, object]]) -> None:
+def write_manifest(folder: Path, parts: Iterable[Columns], meta: Callable[[], dict[str, object]]) -> None:
+    """Write the rows as a manifest's table, with its fingerprint and the columns that depend on the rows' order."""
     with TableWriter(folder) as writer:
-        for columns in parts:
+        for columns in with_order_columns(parts):
             writer.append(columns)
         writer.finish(**meta())
         written = Manifest(Table(folder))

@@ -35,6 +35,11 @@ class Snips:
     def slot_names(self) -> list[str]:
         return read_slot_names(self._root() / "slots.txt")
 
+    def folders(self, split: str) -> list[Path]:
+        check_split("SNIPS", split, SUPERB_SPEAKERS)
+        root = self._root()
+        return [root / LABEL_FILE, root / "slots.txt", root / split]
+
     def read(self, split: str) -> Iterator[Utterance]:
         check_split("SNIPS", split, SUPERB_SPEAKERS)
         root, slots = self._root(), {OUTSIDE, *self.slot_names()}

@@ -1,12 +1,14 @@
 """From where a row says that its bytes are, to those bytes. Nothing here knows a corpus or a codec."""
 
 from asrdata.storage.files import is_file, open_binary, stamp
-from asrdata.storage.place import Place
+from asrdata.storage.place import Chunk, Place, Shard
 from asrdata.storage.reading import read_bytes
 from asrdata.storage.urls import bare, is_url, joined, name_of, parent_of, redacted, sealed
 
 __all__ = [
+    "Chunk",
     "Place",
+    "Shard",
     "bare",
     "is_file",
     "is_url",

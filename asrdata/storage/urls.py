@@ -18,6 +18,7 @@ _SCHEME = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 _LOGIN = re.compile(r"(?<=://)(?:[^\s/?]+|[^\s/?:@]+:(?!\d+/)[^\s@]+)@(?P<host>[^\s/?@]*)")
 _QUERY_IN_TEXT = re.compile(r"(https?://[^\s?\"']+\?)((?:[^\s\"',\]]|,(?!\s|https?://))*[^\s\"',\].:;)])", re.I)
 _MARKER = re.compile(r"redacted-[0-9a-f]{16}")
+_SIGNED = re.compile(r"[?&][\w.-]*(sig|signature|token|credentials?|key|secret|password|auth|hmac)=", re.IGNORECASE)
 _LOGIN_MARKER = "redacted@"
 
 secrets: dict[str, str] = {}  # marker -> what it stands for
@@ -43,6 +44,15 @@ def redacted(value: Any) -> Any:
     return _QUERY_IN_TEXT.sub(lambda found: found[1] + _marker(found[2]), text)
 
 
+def without_secrets(cell: Any) -> Any:
+    """Redact the cells of a user's table that are signed URLs or have a login. Any other URL is data, and stays."""
+    if isinstance(cell, dict):
+        return {key: without_secrets(item) for key, item in cell.items()}
+    if isinstance(cell, list):
+        return [without_secrets(item) for item in cell]
+    return sealed(cell) if is_url(cell) and " " not in cell and (_SIGNED.search(cell) or _LOGIN.search(cell)) else cell
+
+
 def sealed(url: str) -> str:
     """Return the URL in a form that may be written down, and with which this process can still fetch it."""
     if not is_url(url):
@@ -56,8 +66,9 @@ def sealed(url: str) -> str:
     return f"{address}?{query}" if query else address
 
 
-def is_sealed(url: str) -> bool:
-    return "?redacted-" in url or f"://{_LOGIN_MARKER}" in url
+def is_revealable(path: str) -> bool:
+    login, marker = _LOGIN.search(path), _MARKER.search(path)
+    return all(found[0] in secrets for found in (login, marker) if found)
 
 
 def revealed(url: str) -> str:
