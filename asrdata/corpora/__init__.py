@@ -5,6 +5,7 @@ from asrdata.corpora.chain_egs import ChainEgs
 from asrdata.corpora.corpus import Corpus, Utterance
 from asrdata.corpora.deepspeech import DeepSpeechLmdb
 from asrdata.corpora.demo import Demo, SnipsDemo
+from asrdata.corpora.folder import Folder
 from asrdata.corpora.kaldi import KaldiData
 from asrdata.corpora.lhotse import LhotseCuts
 from asrdata.corpora.librispeech import LibriSpeech
@@ -20,6 +21,7 @@ __all__ = [
     "Corpus",
     "DeepSpeechLmdb",
     "Demo",
+    "Folder",
     "KaldiData",
     "LhotseCuts",
     "LibriSpeech",

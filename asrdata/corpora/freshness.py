@@ -1,11 +1,13 @@
 """Noticing that a corpus's files have changed, without a look at each of millions at every start."""
 
 import json
+import logging
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from functools import cache as once
 from pathlib import Path
 
 import xxhash
@@ -21,6 +23,8 @@ from asrdata.parallel import chunks, map_threads, progress
 from asrdata.storage import is_url, sealed, stamp
 from asrdata.storage.files import children, digest
 from asrdata.storage.remote import NotThere
+
+log = logging.getLogger(__name__)
 
 EXACT_FILES = 1000  # up to here every file is looked at, at every start
 SAMPLE_FILES = 200
@@ -41,16 +45,17 @@ def survey(cache: Cache, key: object, files: Callable[[], Iterable[str]], rechec
     """Stamp the files, or repeat the last survey under `key` if it was large and its witnesses are unchanged.
 
     The witnesses are an even sample of the audio files, all the folders, and all the other files, such as
-    transcripts. Folders or other files are sampled too if there is one for every ten files.
+    transcripts. Folders or other files are sampled too if they are over 1,000 and over a tenth of the files.
     """
     note = cache.root / "surveys" / f"{fingerprint(key)}.json"
     with suppress(OSError, ValueError, KeyError, TypeError):
         saved = json.loads(note.read_text(encoding="utf-8"))
         if not recheck and _stamps([path for path, _ in saved["witnesses"]]) == [s for _, s in saved["witnesses"]]:
+            _say_sampled()
             return Survey(**saved["survey"])
     found, witnesses = _look_at_all(files(), recheck)
     with suppress(OSError, UnicodeError):  # a read-only cache, or a name that is no text, only costs time
-        if found.count > EXACT_FILES and not found.missing:
+        if found.count > EXACT_FILES and found.missing in (0, found.count):
             note.parent.mkdir(parents=True, exist_ok=True)
             write_json(note, {"survey": asdict(found), "witnesses": witnesses})
         else:
@@ -84,6 +89,11 @@ def audio_digest(manifest: Manifest, cache: Cache, recheck: bool = False) -> str
         return fingerprint(list(map_threads(digest, manifest.files(), "Fingerprinting")))
 
     return cache.value("digests", found.digest, compute)
+
+
+@once
+def _say_sampled() -> None:
+    log.info("A sample of the corpus's files is unchanged. If you edited one in place, set corpus.recheck=true.")
 
 
 class _Sample:
@@ -125,7 +135,7 @@ def _look_at_all(files: Iterable[str], recheck: bool) -> tuple[Survey, list[Witn
                 (audio if path.lower().endswith(MEDIA_SUFFIXES) else others).add((path, stamps[path]))
                 missing += not stamps[path]
                 first_missing = first_missing or ("" if stamps[path] else path)
-    few = max(SAMPLE_FILES, count // 10)
+    few = max(EXACT_FILES, count // 10)
     witnesses = [*folders.thinned(few), *others.thinned(few), *audio.items]
     return Survey(hashed.hexdigest(), count, missing, first_missing), witnesses
 

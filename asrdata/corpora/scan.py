@@ -1,12 +1,12 @@
 """From a corpus reader to a cached manifest."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
 from collections import deque
-from typing import cast
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
@@ -14,9 +14,9 @@ from asrdata.audio import probe
 from asrdata.cache import Cache
 from asrdata.corpora.corpus import HasSlots, KeepsIndexes, Utterance
 from asrdata.corpora.freshness import audio_survey, sources_digest
-from asrdata.corpora.order import Columns, with_order_columns
 from asrdata.corpora.listing import Listing
 from asrdata.corpora.manifest import Manifest, to_columns
+from asrdata.corpora.order import Columns, with_order_columns
 from asrdata.errors import AbsentError, DataError
 from asrdata.fingerprints import code_digest, fingerprint, settings_of
 from asrdata.parallel import chunks, map_threads, progress
@@ -67,7 +67,9 @@ def scan(listing: Listing, cache: Cache, *, text_only: bool = False) -> Manifest
 
     def build(folder: Path) -> None:
         durations, rows = listed.durations.copy(), np.flatnonzero(unmeasured)
-        measured = map_threads(partial(_measure, listed), cast(Sequence[int], rows), f"Scanning {name_of(listing.split)}")
+        measured = map_threads(
+            partial(_measure, listed), cast(Sequence[int], rows), f"Scanning {name_of(listing.split)}"
+        )
         durations[rows] = np.fromiter(measured, np.float64)
         write_manifest(folder, [listed.table.columns() | {"durations": durations}], lambda: listed.table.meta)
 
@@ -94,8 +96,9 @@ def first_duplicate(hashes: np.ndarray) -> int | None:
 def _list(listing: Listing, cache: Cache, text_only: bool) -> Manifest:
     corpus = listing.corpus
     excluded: list[str] = []
+    warnings: list[str] = []
     notes = _Notes()
-    checked = _checked(listing.utterances(excluded.append), listing.split, text_only, notes)
+    checked = _checked(listing.utterances(excluded.append, warnings.append), listing.split, text_only, notes)
     shards: dict[tuple[str, Shard], int] = {}
     parts: Iterable[Columns] = (to_columns(some, shards) for some in chunks(checked, _CHUNK_ROWS))
 
@@ -106,6 +109,7 @@ def _list(listing: Listing, cache: Cache, text_only: bool) -> Manifest:
             "slot_names": corpus.slot_names() if isinstance(corpus, HasSlots) else [],
             "column_names": list(notes.column_names),
             "untranscribed": notes.untranscribed.message(),
+            "warnings": warnings,
             "shards": [shard for _, shard in shards],
             "is_sharded": bool(shards),
             "is_chunked": any(shard.is_chunked_at(path) for path, shard in shards),
