@@ -7,9 +7,12 @@ from asrdata.errors import AsrDataError, ConfigError, DataError, ResumeError
 
 if TYPE_CHECKING:
     from asrdata.config.compose import load
-    from asrdata.loading.batch import ChainBatch, PairedBatch, SpeechBatch, TextBatch
+    from asrdata.kinds.chain.batch import ChainBatch
+    from asrdata.kinds.paired.batch import PairedBatch
+    from asrdata.kinds.speech.batch import SpeechBatch
+    from asrdata.kinds.text.batch import TextBatch
     from asrdata.metrics import ErrorRate, Perplexity, SlotScores
-    from asrdata.text import load_tokenizer
+    from asrdata.kinds.inputs import load_features, load_tokenizer
 
 __all__ = [
     "AsrDataError",
@@ -24,15 +27,19 @@ __all__ = [
     "SpeechBatch",
     "TextBatch",
     "load",
+    "load_features",
     "load_tokenizer",
 ]
 
 # Imported on first use: torch and Lightning take seconds, which `asrdata --help` should not pay.
 _HOMES = {
     "asrdata.config.compose": ("load",),
-    "asrdata.loading.batch": ("ChainBatch", "PairedBatch", "SpeechBatch", "TextBatch"),
+    "asrdata.kinds.chain.batch": ("ChainBatch",),
+    "asrdata.kinds.paired.batch": ("PairedBatch",),
+    "asrdata.kinds.speech.batch": ("SpeechBatch",),
+    "asrdata.kinds.text.batch": ("TextBatch",),
     "asrdata.metrics": ("ErrorRate", "Perplexity", "SlotScores"),
-    "asrdata.text": ("load_tokenizer",),
+    "asrdata.kinds.inputs": ("load_features", "load_tokenizer"),
 }
 
 

@@ -9,15 +9,16 @@ from pathlib import Path
 from typing import Any
 
 import hydra
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from asrdata.config.compose import override_keys
+from asrdata.config.chosen import chosen_keys, override_keys
 from asrdata.config.settings import config_groups, packaged_choices, resolve
 from asrdata.errors import AsrDataError
-from asrdata.jobs.job import Job, calm_garbage_collector, global_rank, record_failure, run_job
+from asrdata.runtime.job import Job, calm_garbage_collector, global_rank, record_failure, run_job
 from asrdata.reports.sweep import report_sweep
 
 log = logging.getLogger(__name__)
@@ -36,7 +37,9 @@ def _app(config: DictConfig) -> float | None:
     run = HydraConfig.get()
     folder = Path(run.runtime.output_dir)
     try:
-        settings = resolve(config, override_keys(run.overrides.task), Path(run.runtime.cwd))
+        loader: Any = GlobalHydra.instance().config_loader()
+        chosen = chosen_keys(loader, run.job.config_name, run.overrides.task)
+        settings = resolve(config, override_keys(run.overrides.task), Path(run.runtime.cwd), chosen)
         return run_job(Job(settings, folder))
     except Exception as error:
         record_failure(folder, error)

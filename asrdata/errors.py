@@ -66,3 +66,13 @@ def import_extra(module: str, extra: str) -> ModuleType:
             f"{module} cannot be imported ({error}). Install the extra asrdata[{extra}]: "
             f'in a checkout, pip install ".[{extra}]".'
         ) from None
+
+
+def import_torchaudio() -> ModuleType:
+    """Import it only where it is used: a build that does not match torch's fails in any of several ways."""
+    try:
+        return import_module("torchaudio")
+    except (ImportError, OSError, RuntimeError) as error:
+        raise ConfigError(
+            f"torchaudio cannot be imported ({error}). Install the release that matches your torch."
+        ) from None

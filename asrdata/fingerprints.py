@@ -1,10 +1,9 @@
 """Short hashes that name cached and stored data by what it was built from.
 
-Stores and checkpoints keep these hashes, so the way they are computed is part of their formats.
+Stores and checkpoints keep these hashes, so the way they are computed is component of their formats.
 """
 
 import dataclasses
-import inspect
 import json
 from collections.abc import Iterable
 from pathlib import Path
@@ -16,15 +15,15 @@ import xxhash
 from asrdata.errors import DataError
 
 
-def fingerprint(*parts: object) -> str:
+def fingerprint(*values: object) -> str:
     """Hash arrays by their bytes and anything else by its JSON form."""
     digest = xxhash.xxh3_64()
-    for part in parts:
-        if isinstance(part, np.ndarray):
-            digest.update(f"{part.dtype.str}{part.shape}".encode())
-            digest.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
+    for value in values:
+        if isinstance(value, np.ndarray):
+            digest.update(f"{value.dtype.str}{value.shape}".encode())
+            digest.update(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
         else:
-            digest.update(json.dumps(part, sort_keys=True, default=str).encode())
+            digest.update(json.dumps(value, sort_keys=True, default=str).encode())
     return digest.hexdigest()
 
 
@@ -54,33 +53,23 @@ def stamps_digest(paths: Iterable[str | Path]) -> str:
         raise DataError(f"Cannot read {error.filename}: {error.strerror}.") from None
 
 
-def settings_of(part: object) -> dict[str, Any]:
-    """Describe a part by its class name and its settings.
+def settings_of(component: object) -> dict[str, Any]:
+    """Describe a component by its class name and its settings.
 
     A dataclass field left at its default is omitted, so that a release can add an option without
-    changing the fingerprints that users have stored. Fields with `compare=False` do not count.
+    changing the fingerprints that users have stored. Fields with `compare=False` do not count. What is
+    not a plain, public attribute is left to `own_classes.code_digest`.
     """
-    if dataclasses.is_dataclass(part):
-        fields = [field for field in dataclasses.fields(part) if field.compare]
-        values = {f.name: getattr(part, f.name) for f in fields if getattr(part, f.name) != f.default}
+    if dataclasses.is_dataclass(component):
+        fields = [(f, getattr(component, f.name, None)) for f in dataclasses.fields(component) if f.compare]
+        values = {f.name: value for f, value in fields if plain(value) is not ... and value != f.default}
     else:
-        values = {name: value for name, value in vars(part).items() if not name.startswith("_")}
-    plain = {name: _plain(value) for name, value in values.items()}
-    return {"kind": type(part).__name__} | {name: value for name, value in plain.items() if value is not ...}
+        values = {name: value for name, value in getattr(component, "__dict__", {}).items() if not name.startswith("_")}
+    kept = {name: plain(value) for name, value in values.items()}
+    return {"kind": type(component).__name__} | {name: value for name, value in kept.items() if value is not ...}
 
 
-def code_digest(part: object) -> str | None:
-    """Hash the source of a user's own class, so that editing it outdates what it computed."""
-    kind = type(part)
-    if kind.__module__.partition(".")[0] == "asrdata":
-        return None
-    try:
-        return fingerprint(inspect.getsource(kind))
-    except (OSError, TypeError):
-        return kind.__qualname__
-
-
-def _plain(value: object) -> Any:
+def plain(value: object) -> Any:
     """Return a JSON value in which 10 and 10.0 are the same, or `...` where there is none."""
     if isinstance(value, float) and value.is_integer():
         return int(value)
@@ -89,6 +78,6 @@ def _plain(value: object) -> Any:
     if isinstance(value, Path):
         return str(value)
     if isinstance(value, list | tuple):
-        items = [_plain(item) for item in value]
+        items = [plain(item) for item in value]
         return ... if ... in items else items
     return ...

@@ -1,7 +1,13 @@
 """Random numbers as pure functions of a key such as (seed, purpose, epoch, utterance)."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 import xxhash
+
+_torch_generator = threading.RLock()
 
 
 def hash_text(text: str) -> int:
@@ -15,6 +21,16 @@ def key_seed(*key: int | str) -> int:
 
 def generator(*key: int | str) -> np.random.Generator:
     return np.random.Generator(np.random.PCG64(key_seed(*key)))
+
+
+@contextmanager
+def seeded_torch(seed: int) -> Iterator[None]:
+    """For code that draws from torch's global generator, which is left as it was. No gradients are kept."""
+    import torch
+
+    with _torch_generator, torch.random.fork_rng(devices=[]), torch.no_grad():
+        torch.default_generator.manual_seed(seed)
+        yield
 
 
 class Stream:

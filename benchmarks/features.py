@@ -17,7 +17,7 @@ def main() -> None:
     use_one_thread()
     warnings.simplefilter("ignore")
     data = our_data()
-    manifest = data.rows("train").parts[0].manifest
+    manifest = data.pipeline.rows("train").splits[0].manifest
     waves = [soundfile.read(path, dtype="float32")[0] for path in manifest.paths.texts()]
     seconds, ours, theirs = manifest.durations.sum(), Fbank(), lhotse.Fbank()
     extractors = {

@@ -22,7 +22,7 @@ def megabytes(folder: Path) -> float:
 
 def compare(folder: Path) -> None:
     data = our_data(*STORED, {"store.dir": folder / "asrdata"})
-    loader, manifest = data.train_dataloader(), data.rows("train").parts[0].manifest
+    loader, manifest = data.train_dataloader(), data.pipeline.rows("train").splits[0].manifest
     loaders = {"asrdata": lambda: drain(loader)}
     for name, writer in {
         "lhotse NumPy files": lhotse.NumpyFilesWriter,
@@ -38,7 +38,7 @@ def compare(folder: Path) -> None:
 
 
 def scale(folder: Path) -> None:
-    manifest, rows = our_data().rows("train").parts[0].manifest, []
+    manifest, rows = our_data().pipeline.rows("train").splits[0].manifest, []
     for copies in (1, 10):
         with (listing := folder / f"times{copies}.jsonl").open("w") as file:
             for number in range(copies * len(manifest)):

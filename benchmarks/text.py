@@ -24,7 +24,7 @@ def write_lines(path: Path, count: int) -> None:
 def unigram_perplexity() -> float:
     splits = {"train": [TEXT / "train-clean-100.txt"], "dev": [TEXT / "dev-clean.txt"]}
     data = asrdata.load("experiment=lm", "data.first_word_is_id=true", {"corpus": splits})
-    train, dev = (data.rows(role).parts[0].tokenized.tokens.values for role in splits)
+    train, dev = (data.pipeline.rows(role).splits[0].tokenized.tokens.values for role in splits)
     counts = np.bincount(train, minlength=data.vocab_size) + 1
     return float(np.exp(-np.log(counts / counts.sum())[dev].mean()))
 

@@ -9,10 +9,11 @@ from torchmetrics import Metric
 
 from asrdata.datamodules import SpeechDataModule
 from asrdata.errors import ConfigError, check_range
-from asrdata.loading.batch import SpeechBatch
+from asrdata.kinds.speech.batch import SpeechBatch
 from asrdata.metrics import ErrorRate
 from asrdata.recipes.base import Recipe
-from asrdata.recipes.encoder import SAMPLES_PER_FRAME, Encoder
+from asrdata.recipes.encoder import Encoder
+from asrdata.recipes.strides import small_encoder
 from asrdata.text import Tokenizer
 
 
@@ -67,6 +68,8 @@ class CtcRecipe(Recipe):
 
 
 class Ctc(CtcRecipe):
+    ctc_subsampling = staticmethod(small_encoder)
+
     def __init__(
         self,
         *,
@@ -100,11 +103,6 @@ class Ctc(CtcRecipe):
             stride=subsampling,
             dropout=dropout,
         )
-
-    @staticmethod
-    def ctc_subsampling(settings: dict[str, Any], feature_unit: str) -> int | None:
-        stride = settings["subsampling"]
-        return stride * (SAMPLES_PER_FRAME if feature_unit == "samples" else 1) if isinstance(stride, int) else None
 
     def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         return self.encoder(features, lengths)

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-SAMPLES_PER_FRAME = 160
+from asrdata.recipes.strides import SAMPLES_PER_FRAME
+
 _FILTERS = 80
 
 

@@ -8,7 +8,7 @@ from torchmetrics import Metric
 
 from asrdata.datamodules import TextDataModule
 from asrdata.errors import check_range
-from asrdata.loading.batch import TextBatch
+from asrdata.kinds.text.batch import TextBatch
 from asrdata.metrics import Perplexity
 from asrdata.recipes.base import Recipe
 

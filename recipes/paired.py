@@ -8,7 +8,7 @@ from torchmetrics import Metric
 
 from asrdata.datamodules import PairedDataModule
 from asrdata.errors import check_range
-from asrdata.loading.batch import PairedBatch
+from asrdata.kinds.paired.batch import PairedBatch
 from asrdata.metrics.losses import MeanLoss
 from asrdata.recipes.base import Recipe
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from asrdata.errors import ConfigError, DataError, import_extra
+from asrdata.recipes import strides
 from asrdata.recipes.ctc import CtcRecipe
 from asrdata.text import HuggingFaceTokenizer
 
@@ -21,6 +22,7 @@ class PretrainedCtc(CtcRecipe):
     """
 
     is_pretrained = True
+    ctc_subsampling = staticmethod(strides.pretrained)
 
     def __init__(
         self, *, feature_unit: str, feature_dim: int, pretrained: str = "facebook/wav2vec2-base-960h", **common: Any
@@ -36,10 +38,6 @@ class PretrainedCtc(CtcRecipe):
         head = self.model.lm_head
         if not isinstance(self.tokenizer, HuggingFaceTokenizer) or head.out_features != self.tokenizer.vocab_size:
             self.model.lm_head = torch.nn.Linear(head.in_features, self.tokenizer.vocab_size)
-
-    @staticmethod
-    def ctc_subsampling(settings: dict[str, Any], feature_unit: str) -> int:
-        return math.prod(getattr(_load("AutoConfig", settings["pretrained"]), "conv_stride", [1]))
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         super().on_train_batch_start(batch, batch_idx)

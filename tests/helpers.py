@@ -92,7 +92,7 @@ def cli(folder, *overrides, **options):
 def job(folder, *overrides):
     """Run a task in this process, which saves the seconds that importing torch takes."""
     from asrdata.config.compose import compose
-    from asrdata.jobs.job import Job, run_job
+    from asrdata.runtime.job import Job, run_job
 
     folder.mkdir(parents=True, exist_ok=True)
     run_job(Job(compose(*overrides), folder))

@@ -143,12 +143,12 @@ def test_all_egs_together_and_through_workers(kaldi):
 def test_the_batch_does_not_depend_on_the_block_size(kaldi, folder, monkeypatch):
     expected = list(map(digest, load(kaldi, f"egs/{folder}").train_dataloader()))
     for values in (1, 3 * 208 * 43):  # one sequence at a time, and three of the four
-        monkeypatch.setattr("asrdata.loading.chain._BLOCK_VALUES", values)
+        monkeypatch.setattr("asrdata.kinds.chain.source._BLOCK_VALUES", values)
         assert list(map(digest, load(kaldi, f"egs/{folder}").train_dataloader())) == expected
 
 
 def test_ranks_get_egs_of_equal_length(kaldi):
-    planner = load(kaldi, "egs/merged").planner
+    planner = load(kaldi, "egs/merged").pipeline.planner
     for plan in (planner.plan(epoch, 2) for epoch in range(4)):
         assert not np.ptp(plan.batches.largest(plan.items.sizes.extents)[plan.grid], axis=1).any()
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from asrdata.jobs.job import Failed
+from asrdata.runtime.job import Failed
 from helpers import TINY, cli, job, read_jsonl, result_of, speak, write_jsonl, write_manifest
 
 

@@ -41,13 +41,13 @@ EXPECTED = {"1-2-0": "ONE", "1-2-1": "TWO WORDS", "1-2-2": "THREE"}
 @pytest.mark.parametrize("inner", ["", "LibriSpeech"])
 def test_real_librispeech(shared, inner):
     data = asrdata.load("corpus=librispeech", "corpus.test=[test-other,test-clean]", {"corpus.root": shared / inner})
-    assert [len(part) for role in ("train", "dev", "test") for part in data.rows(role).parts] == [251, 7, 100, 4]
-    assert sum(len(text.split()) for text in data.rows("test").parts[0].manifest.texts.texts()) == 1892
+    assert [len(part) for role in ("train", "dev", "test") for part in data.pipeline.rows(role).splits] == [251, 7, 100, 4]
+    assert sum(len(text.split()) for text in data.pipeline.rows("test").splits[0].manifest.texts.texts()) == 1892
 
 
 def test_real_an4_holds_out_training_speakers(shared):
     data = asrdata.load("corpus=an4", {"corpus.root": shared / "an4"})
-    train, dev, test = (data.rows(role).parts[0].manifest for role in ("train", "dev", "test"))
+    train, dev, test = (data.pipeline.rows(role).splits[0].manifest for role in ("train", "dev", "test"))
     assert (len(train) + len(dev), len(test)) == (948, 130)
     held_out = set(dev.speakers.texts())
     assert len(held_out) == 5 and held_out.isdisjoint([*train.speakers.texts(), *test.speakers.texts()])
@@ -56,7 +56,7 @@ def test_real_an4_holds_out_training_speakers(shared):
 
 def test_the_demo_is_small_varied_and_unseen():
     assert sum(path.stat().st_size for path in (ROOT / "asrdata/corpora").glob("demo_words.*")) < 3e6
-    train, test = (asrdata.load().rows(role).parts[0].manifest for role in ("train", "test"))
+    train, test = (asrdata.load().pipeline.rows(role).splits[0].manifest for role in ("train", "test"))
     assert 1 <= train.durations.min() < 1.1 and train.durations.max() > 300_000 / 16000
     assert set(train.texts.texts()).isdisjoint(test.texts.texts())
 
@@ -102,10 +102,10 @@ def test_faults_are_named(tmp_path, chapter, damage, cause):
 def test_scans_are_cached_until_a_file_changes(tmp_path, chapter, monkeypatch):
     probed, probe = [], scan.probe
     monkeypatch.setattr(scan, "probe", lambda clip: probed.append(clip) or probe(clip))
-    first = librispeech(tmp_path).rows("train").parts[0]
-    assert librispeech(tmp_path).rows("train").parts[0].fingerprint == first.fingerprint and len(probed) == 3
+    first = librispeech(tmp_path).pipeline.rows("train").splits[0]
+    assert librispeech(tmp_path).pipeline.rows("train").splits[0].fingerprint == first.fingerprint and len(probed) == 3
     soundfile.write(chapter / "1-2-0.flac", [0.1] * 8000, 16000)
-    assert librispeech(tmp_path).rows("train").parts[0].manifest.durations[0] == 0.5
+    assert librispeech(tmp_path).pipeline.rows("train").splits[0].manifest.durations[0] == 0.5
     (chapter / "1-2.trans.txt").write_text("1-2-0 UNO\n1-2-1 TWO WORDS\n1-2-2 THREE\n")
     assert texts(librispeech(tmp_path))["1-2-0"] == "UNO"
 

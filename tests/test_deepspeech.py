@@ -114,8 +114,8 @@ def test_both_layouts_are_read_in_place(tmp_path, layout):
 def test_training_with_the_filters_and_the_stored_statistics(tmp_path):
     corpus = write(tmp_path, "fork")
     assert job(tmp_path / "out", *corpus, *TINY, "augment=specaugment", "store=lmdb")["splits"]["test"]["words"] == 7
-    assert len(asrdata.load(*corpus, "filter.min_frames=50").selection.kept) == 3
-    assert len(asrdata.load(*corpus, "filter.ctc_subsampling=12").selection.kept) == 3
+    assert len(asrdata.load(*corpus, "filter.min_frames=50").pipeline.selection.kept) == 3
+    assert len(asrdata.load(*corpus, "filter.ctc_subsampling=12").pipeline.selection.kept) == 3
     features = by_id(asrdata.load(*corpus, "features.normalize=stored").test_dataloader())["test/1"]
     torch.testing.assert_close(features, torch.from_numpy((spect("1", 161).T - 5) / 2))
 

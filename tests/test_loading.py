@@ -111,9 +111,9 @@ def test_filters_and_the_oversize_policy(tmp_path):
 
     def left_out(*overrides):
         data = load_files(listing, *overrides, dev=listing)
-        assert len(data.evaluation_plan("dev", 1).batches.order) == 4
-        assert sum(data.selection.exclusions.values()) == 4 - len(data.selection.kept)
-        return rows.keys() - map(data.train_rows().id, data.selection.kept)
+        assert len(data.pipeline.evaluation_plan("dev", 1).batches.order) == 4
+        assert sum(data.pipeline.selection.exclusions.values()) == 4 - len(data.pipeline.selection.kept)
+        return rows.keys() - map(data.pipeline.rows("train").id, data.pipeline.selection.kept)
 
     assert left_out() == left_out("batching.max_batch_seconds=5") == set()
     assert left_out("filter.min_seconds=1", "filter.max_seconds=8") == {"short", "long"}
@@ -121,7 +121,7 @@ def test_filters_and_the_oversize_policy(tmp_path):
     assert left_out("filter.ctc_subsampling=10") == {"repeats"}
     assert left_out("filter.ctc_subsampling=10", "augment=speed") == {"fits", "repeats"}
     assert left_out("batching.max_batch_seconds=9.5", "batching.oversize=drop", "augment=speed") == {"long"}
-    assert load_files(listing, "batching.max_batch_seconds=5").selection.over_budget == 1
+    assert load_files(listing, "batching.max_batch_seconds=5").pipeline.selection.over_budget == 1
     with pytest.raises(ConfigError, match="long and 0 more exceed"):
         left_out("batching.max_batch_seconds=5", "batching.oversize=error")
     with pytest.raises(ConfigError, match="Nothing is left.*min_seconds=20"):

@@ -20,7 +20,7 @@ def folder(tmp_path):
 
 
 def listed(path, *overrides):
-    manifest = load_files(path, *overrides).rows("train").parts[0].manifest
+    manifest = load_files(path, *overrides).pipeline.rows("train").splits[0].manifest
     return list(zip(manifest.ids.texts(), manifest.texts.texts(), strict=True))
 
 

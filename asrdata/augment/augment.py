@@ -2,13 +2,25 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from asrdata.augment.modules import as_transform
 from asrdata.errors import ConfigError, check_choice, check_range
 
 Transform = Callable[[np.ndarray, np.random.Generator], np.ndarray]
-Spans = list[tuple[int, int]]
+
+
+class Masks(NamedTuple):
+    """What SpecAugment sets to 0 in a batch, as arrays in a worker or as tensors on the accelerator."""
+
+    times: Any  # (B, T)
+    bins: Any  # (B, F)
+
+    def apply(self, features: Any) -> None:
+        features[:, : self.times.shape[1]][self.times] = 0
+        features.swapaxes(1, 2)[self.bins] = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +54,8 @@ class Augment:
             check_range("augment.speeds", speed, 0.25, 4)
         if not all(map(callable, (*self.waveform_transforms, *self.feature_transforms))):
             raise ConfigError("augment: each transform must be a callable, named by its _target_.")
+        for key in ("waveform_transforms", "feature_transforms"):
+            object.__setattr__(self, key, tuple(map(as_transform, getattr(self, key))))
 
     @property
     def speed_factors(self) -> Sequence[float]:
@@ -52,13 +66,18 @@ class Augment:
         """Whether loading an utterance needs random numbers. Speeds are drawn with the plan."""
         return bool(self.use_masks or self.waveform_transforms or self.feature_transforms)
 
-    def masks(self, frames: int, bins: int, frame_size: int, rng: np.random.Generator) -> tuple[Spans, Spans]:
-        """Draw the spans of time and of frequency to set to 0. `frame_size` is above 1 for waveforms."""
+    def masks(
+        self, rows: Sequence[tuple[int, np.random.Generator]], bins: int, orders: int, frame_size: int
+    ) -> Masks | None:
+        """Draw a batch's masks from each row's frames and generator. `frame_size` is above 1 for waveforms."""
         if not self.use_masks:
-            return [], []
-        widest = min(self.time_mask_frames * frame_size, int(self.time_mask_fraction * frames))
-        times = _spans(self.time_masks, widest, frames, rng)
-        return times, _spans(self.freq_masks, min(self.freq_mask_bins, bins // 2), bins, rng)
+            return None
+        times, bands = np.zeros((len(rows), max(f for f, _ in rows)), bool), np.zeros((len(rows), bins), bool)
+        for row, (frames, rng) in enumerate(rows):
+            widest = min(self.time_mask_frames * frame_size, int(self.time_mask_fraction * frames))
+            _mark_spans(times[row, :frames], self.time_masks, widest, rng)
+            _mark_spans(bands[row], self.freq_masks, min(self.freq_mask_bins, bins // 2), rng)
+        return Masks(times, np.tile(bands, orders))
 
 
 def apply_transforms(transforms: Sequence[Transform], values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -85,12 +104,17 @@ def stretch_points(frames: int, speed: float) -> tuple[np.ndarray, np.ndarray, n
     return before, np.minimum(before + 1, frames - 1), (places - before).astype(np.float32)
 
 
+def interpolate(frames: Any, before: Any, after: Any, weight: Any) -> Any:
+    """Apply `stretch_points` to (frames, size), as arrays or as tensors. The points may be a batch's."""
+    return frames[before] + weight[..., None] * (frames[after] - frames[before])
+
+
 def stretch(features: np.ndarray, speed: float) -> np.ndarray:
-    before, after, weight = stretch_points(len(features), speed)
-    return features[before] + weight[:, None] * (features[after] - features[before])
+    return interpolate(features, *stretch_points(len(features), speed))
 
 
-def _spans(count: int, widest: int, size: int, rng: np.random.Generator) -> Spans:
+def _mark_spans(mask: np.ndarray, count: int, widest: int, rng: np.random.Generator) -> None:
     widths = rng.integers(0, widest + 1, count)
-    starts = rng.integers(0, size - widths + 1)
-    return list(zip(starts.tolist(), (starts + widths).tolist(), strict=True))
+    starts = rng.integers(0, len(mask) - widths + 1)
+    for start, width in zip(starts.tolist(), widths.tolist(), strict=True):
+        mask[start : start + width] = True

@@ -9,28 +9,28 @@ from asrdata.checking.problem import Problem, kind_of
 from asrdata.checking.text import text_problems
 from asrdata.corpora.corpus import Utterance
 from asrdata.corpora.scan import pairing_fault
-from asrdata.datamodules import SpeechDataModule
+from asrdata.kinds.speech.pipeline import SpeechPipeline
 from asrdata.errors import DataError
 from asrdata.parallel import map_threads
 
 
-def check_corpus(data: SpeechDataModule) -> tuple[list[Problem], int]:
+def check_corpus(pipeline: SpeechPipeline) -> tuple[list[Problem], int]:
     """Return every problem, and the number of utterances. One fault never hides another."""
-    entries, problems = _list(data)
+    entries, problems = _list(pipeline)
     decoded = map_threads(lambda entry: hear(entry.corpus, entry.utterance), entries, "Decoding")
     for entry, heard in zip(entries, decoded, strict=True):
         entry.heard = heard
         problems += [*_row_problems(entry), *(entry.problem(*fault) for fault in heard.faults)]
-    problems += text_problems(entries, data)
-    return [*problems, *_duplicates(entries), *_mixed_rates(entries), *_shared(entries, data)], len(entries)
+    problems += text_problems(entries, pipeline)
+    return [*problems, *_duplicates(entries), *_mixed_rates(entries), *_shared(entries, pipeline)], len(entries)
 
 
-def _list(data: SpeechDataModule) -> tuple[list[Entry], list[Problem]]:
+def _list(pipeline: SpeechPipeline) -> tuple[list[Entry], list[Problem]]:
     entries: list[Entry] = []
     problems = []
-    for split in data.splits.all_entries():
-        listing, name, before = data.listing(split), data.splits.name(split), len(entries)
-        is_training = split in data.splits.entries("train")
+    for split in pipeline.splits.all_entries():
+        listing, name, before = pipeline.listing(split), pipeline.splits.name(split), len(entries)
+        is_training = split in pipeline.splits.entries("train")
         try:
             for utterance in listing.utterances():
                 entries.append(Entry(name, is_training, listing.corpus, utterance))
@@ -67,9 +67,9 @@ def _mixed_rates(entries: list[Entry]) -> Iterator[Problem]:
                 yield entry.problem("mixed_rates", f"its sample rate is {entry.heard.rate} Hz, and most are {usual} Hz")
 
 
-def _shared(entries: list[Entry], data: SpeechDataModule) -> Iterator[Problem]:
+def _shared(entries: list[Entry], pipeline: SpeechPipeline) -> Iterator[Problem]:
     """Reported on the training side, so that excluding it leaves the evaluation whole."""
-    evaluated_splits = {data.splits.name(split) for split in data.splits.distinct(("dev", "test"))}
+    evaluated_splits = {pipeline.splits.name(split) for split in pipeline.splits.distinct(("dev", "test"))}
     evaluated = [entry for entry in entries if entry.split in evaluated_splits]
     recordings = {entry.heard.digest: entry for entry in evaluated if entry.heard.digest}
     speakers = {(id(entry.corpus), entry.utterance.speaker): entry for entry in evaluated if entry.utterance.speaker}

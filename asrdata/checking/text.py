@@ -7,9 +7,8 @@ import numpy as np
 from asrdata.checking.entry import Entry
 from asrdata.checking.problem import Problem
 from asrdata.corpora.corpus import Utterance
-from asrdata.datamodules import SpeechDataModule
+from asrdata.kinds.speech.pipeline import SpeechPipeline
 from asrdata.errors import DataError
-from asrdata.features import Precomputed
 from asrdata.tables import Ragged
 from asrdata.text import Tokenizer
 from asrdata.text.slots import SlotTokenizer
@@ -19,19 +18,19 @@ from asrdata.text.tokenized import ctc_frames
 _CHARACTERS_PER_SECOND = (0.5, 35.0)
 
 
-def text_problems(entries: list[Entry], data: SpeechDataModule) -> Iterator[Problem]:
+def text_problems(entries: list[Entry], pipeline: SpeechPipeline) -> Iterator[Problem]:
     written = [entry for entry in entries if entry.utterance.text is not None]
-    tokenizer = _tokenizer(data, written) if written else None
-    return (problem for entry in written for problem in _problems(entry, tokenizer, data))
+    tokenizer = _tokenizer(pipeline, written) if written else None
+    return (problem for entry in written for problem in _problems(entry, tokenizer, pipeline))
 
 
-def _tokenizer(data: SpeechDataModule, entries: list[Entry]) -> Tokenizer | None:
-    """Learn it here, since the data module would first refuse a corpus with faults."""
-    tokenizer = data.given_tokenizer
+def _tokenizer(pipeline: SpeechPipeline, entries: list[Entry]) -> Tokenizer | None:
+    """Learn it here, since the pipeline would first refuse a corpus with faults."""
+    tokenizer = pipeline.given_tokenizer
     if isinstance(tokenizer, SlotTokenizer):
         slots: list[str] = getattr(entries[0].corpus, "slot_names", list)()
         if not slots:
-            raise data.no_slots()
+            raise pipeline.no_slots()
         tokenizer.set_slots(tokenizer.slots or slots)
     training = [entry.utterance for entry in entries if entry.is_training] or [entry.utterance for entry in entries]
     if tokenizer.learning is not None and any(utterance.text for utterance in training):
@@ -44,11 +43,11 @@ def _transcript(utterance: Utterance, tokenizer: Tokenizer) -> str:
     return f"{utterance.text}{slots}"
 
 
-def _problems(entry: Entry, tokenizer: Tokenizer | None, data: SpeechDataModule) -> Iterator[Problem]:
+def _problems(entry: Entry, tokenizer: Tokenizer | None, pipeline: SpeechPipeline) -> Iterator[Problem]:
     if not (text := " ".join((entry.utterance.text or "").split())):
         yield entry.problem("empty_text", "its transcript is empty")
         return
-    frames, seconds = _length(entry, data)
+    frames, seconds = _length(entry, pipeline)
     if seconds and not _CHARACTERS_PER_SECOND[0] <= len(text) / seconds <= _CHARACTERS_PER_SECOND[1]:
         yield entry.problem("speaking_rate", f"{len(text) / seconds:.1f} characters per second is implausible")
     if tokenizer is None:
@@ -61,14 +60,15 @@ def _problems(entry: Entry, tokenizer: Tokenizer | None, data: SpeechDataModule)
     if unknown := sum(number == tokenizer.unk_id for number in ids):
         yield entry.problem("unknown_tokens", f"{unknown} unknown token(s) in {text[:80]!r}")
     (needed,) = ctc_frames(Ragged.from_lists([ids], "i4"), tokenizer.eos_id)
-    if seconds and (available := frames // (data.filter.ctc_subsampling or 1)) < needed:
+    if seconds and (available := frames // (pipeline.filter.ctc_subsampling or 1)) < needed:
         yield entry.problem("too_long_for_ctc", f"its labels need {needed} CTC frames, and it has {available}")
 
 
-def _length(entry: Entry, data: SpeechDataModule) -> tuple[int, float]:
+def _length(entry: Entry, pipeline: SpeechPipeline) -> tuple[int, float]:
     """Return the frames and the seconds, which are 0 for audio that could not be decoded."""
-    heard, extractor = entry.heard, data.features.extractor
-    if isinstance(extractor, Precomputed) or not heard.rate:
-        return heard.length, heard.length * getattr(extractor, "frame_shift_ms", 10) / 1000
+    heard, features = entry.heard, pipeline.features
+    if not heard.rate:
+        return heard.length, 0.0 if features.needs_audio else float(features.stored_seconds(np.array(heard.length)))
     seconds = heard.length / heard.rate
-    return int(extractor.num_frames(np.array(round(seconds * extractor.sample_rate)))), seconds
+    samples = np.array(round(seconds * features.sample_rate)) if features.needs_audio else None
+    return heard.length if samples is None else int(features.num_frames(samples)), seconds

@@ -1,121 +1,191 @@
-"""From settings to a data module."""
+"""From settings to a pipeline, or to the data module round one."""
 
+import pkgutil
 from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
-from asrdata.config.instantiate import NO_CONTEXT, Context, call, find_target, parameters
-from asrdata.config.settings import Settings, packaged
+from asrdata.config.effects import switched_off
+from asrdata.config.groups import build_choice, build_group, unasked
+from asrdata.config.instantiate import call, find_target, parameters
+from asrdata.config.settings import Settings, packaged_choices
 from asrdata.corpora import Mix
 from asrdata.corpora.splits import Splits
-from asrdata.datamodules import DataModule, Filter
 from asrdata.errors import ConfigError
-from asrdata.features import FeaturePipeline, Precomputed
+from asrdata.features import FeaturePipeline
+from asrdata.features.modules import as_extractor
+from asrdata.kinds.inputs import SavedInputs, is_checkpoint, load_tokenizer
+from asrdata.kinds.pipeline import Pipeline
+from asrdata.kinds.selection import Filter
+from asrdata.kinds.speech.pipeline import SpeechPipeline
 from asrdata.loading import LoaderSettings
-from asrdata.text import load_tokenizer
+from asrdata.text.none import NoTokenizer
+
+if TYPE_CHECKING:
+    from asrdata.datamodules import DataModule
+
+# Found by name, since importing a data module imports Lightning.
+_PIPELINES = {
+    f"asrdata.datamodules.{kind}DataModule": f"asrdata.kinds.{kind.lower()}.pipeline.{kind}Pipeline"
+    for kind in ("Speech", "Text", "Chain", "Paired")
+}
+_TEXT_KEYS = ("case", "strip_punctuation")  # which a corpus in a mix may set for itself
 
 
-def build_group(
-    settings: Settings, group: str, *targets: Callable[..., Any], context: Context = NO_CONTEXT
-) -> list[Any]:
-    """Build each of `targets` from the keys of one group, and note the keys that none of them takes."""
-    section, shared = settings.values[group], set(packaged("config").get(group, ()))
-    taken = {name for target in targets for name in parameters(target)}
-    settings.ignored |= {f"{group}.{key}" for key in shared - taken}
-    return [call(target, section, group, shared | taken, context) for target in targets]
+def build_data(settings: Settings, *, for_recipe: bool = False, **ready: Any) -> "DataModule":
+    """`ready` holds components to use instead of building them, such as a checkpoint's tokenizer.
+
+    With `for_recipe`, a CTC recipe sets `filter.ctc_subsampling` unless the user has.
+    """
+    return _Assembly(settings, for_recipe, ready).build(find_target(settings.values["data"], "data"))
 
 
-def build_choice(settings: Settings, group: str, context: Context = NO_CONTEXT) -> Any:
-    if settings.values[group].get("_target_") is None:
-        build_group(settings, group, lambda: None)
-        return None
-    return build_group(settings, group, find_target(settings.values[group], group), context=context)[0]
+def build_pipeline(settings: Settings, **ready: Any) -> Pipeline:
+    """Return the pipeline that training would use, without importing torch or Lightning for it."""
+    if name := _PIPELINES.get(settings.values["data"]["_target_"]):
+        return _Assembly(settings, True, ready).build(pkgutil.resolve_name(name))
+    return build_data(settings, for_recipe=True, **ready).pipeline
 
 
-def build_data(settings: Settings, **ready: Any) -> DataModule:
-    """`ready` holds parts to use instead of building them, such as a checkpoint's tokenizer."""
-    values = settings.values
-    corpus, splits = _corpus(settings)
-    optional: dict[str, Callable[[], Any]] = {
-        "tokenizer": lambda: _tokenizer(settings),
-        "features": lambda: _features(settings),
-        "augment": lambda: build_choice(settings, "augment"),
-        "store": lambda: build_choice(settings, "store"),
-    }
-    target = find_target(values["data"], "data")
-    settings.ignored |= optional.keys() - parameters(target).keys()
-    if not isinstance(values["seed"], int):
-        raise ConfigError(f"seed={values['seed']} must be a whole number.")
-    common: dict[str, Callable[[], Any]] = {
-        "corpus": lambda: corpus,
-        "splits": lambda: splits,
-        "batching": lambda: build_choice(settings, "batching"),
-        "sampler": lambda: build_choice(settings, "sampler"),
-        "filter": lambda: build_group(settings, "filter", Filter)[0],
-        "loader": lambda: build_group(settings, "loader", LoaderSettings)[0],
-        "on_change": lambda: build_group(settings, "resume", lambda on_change="error": on_change)[0],
-        "seed": lambda: values["seed"],
-        "cache_dir": lambda: values["cache_dir"],
-    }
-    data = build_choice(settings, "data", optional | common | {name: _constant(part) for name, part in ready.items()})
-    settings.ignored |= _switched_off(values, getattr(data, "feature_unit", data.item_name))
-    return data
+def pipeline_without_model(settings: Settings) -> Pipeline:
+    """For a task that trains nothing, to which training splits with no transcript at all are no mistake."""
+    pipeline = build_pipeline(settings)
+    splits = pipeline.opened(["train"]) if isinstance(pipeline, SpeechPipeline) else []
+    if splits and not any(split.manifest.has_text.any() for split in splits):
+        return build_pipeline(settings, tokenizer=NoTokenizer())
+    return pipeline
+
+
+class _Assembly:
+    """Builds each component at most once, and only if the kind of data takes it."""
+
+    def __init__(self, settings: Settings, for_recipe: bool, ready: dict[str, Any]) -> None:
+        self.settings, self.values, self.for_recipe, self.ready = settings, settings.values, for_recipe, ready
+        self.saved = SavedInputs.read(self.values["init_from"]) if self.values["init_from"] else None
+        self.corpus_and_splits, self.inputs = cache(self._corpus_and_splits), cache(self._inputs)
+
+    def build(self, target: Callable[..., Any]) -> Any:
+        settings, values = self.settings, self.values
+        if not isinstance(values["seed"], int):
+            raise ConfigError(f"seed={values['seed']} must be a whole number.")
+        optional: dict[str, Callable[[], Any]] = {
+            "tokenizer": self._tokenizer,
+            "features": lambda: self.inputs()[0],
+            "augment": lambda: build_choice(settings, "augment"),
+            "store": lambda: build_choice(settings, "store"),
+        }
+        self.taken = parameters(target)
+        settings.ignored |= optional.keys() - self.taken.keys()
+        common: dict[str, Callable[[], Any]] = {
+            "corpus": lambda: self.corpus_and_splits()[0],
+            "splits": lambda: settings.objects.get("splits") or self.corpus_and_splits()[1],
+            "text_settings": self._text_settings,
+            "statistics": lambda: self.inputs()[1],
+            "batching": lambda: build_choice(settings, "batching"),
+            "sampler": lambda: build_choice(settings, "sampler"),
+            "filter": self._filter,
+            "loader": lambda: settings.objects.get("loader") or build_group(settings, "loader", LoaderSettings)[0],
+            "on_change": lambda: values["resume"]["on_change"] or "error",
+            "seed": lambda: values["seed"],
+            "cache_dir": lambda: values["cache_dir"],
+        }
+        call(lambda on_change=None, dir=None: None, values["resume"], "resume")
+        context = common | optional | {name: _constant(component) for name, component in self.ready.items()}
+        built = build_group(settings, "data", target, context=context)[0]
+        pipeline = built if isinstance(built, Pipeline) else built.pipeline
+        unit = pipeline.features.unit if isinstance(pipeline, SpeechPipeline) else pipeline.item_name
+        settings.ignored |= switched_off(values, unit)
+        return built
+
+    def _corpus_and_splits(self) -> tuple[Any, Splits]:
+        settings, section = self.settings, self.values["corpus"]
+        context = {
+            "cache_dir": lambda: self.values["cache_dir"],
+            "precomputed": lambda: "features" in self.taken and not self.inputs()[0].needs_audio,
+        }
+        if "corpus" in settings.objects:
+            return settings.objects["corpus"], build_group(settings, "corpus", Splits)[0]
+        if (target := find_target(section, "corpus")) is not Mix or not section["parts"]:
+            corpus, splits = build_group(settings, "corpus", target, Splits, context=context)
+            return corpus, splits
+        parts = {}
+        for name, part in section["parts"].items():
+            key = f"corpus.parts.{name}"
+            parts[name] = call(find_target(part, key), part, key, _TEXT_KEYS, context) if isinstance(part, dict) else part
+        splits = build_group(settings, "corpus", Splits)[0]
+        settings.ignored.discard("corpus.parts")
+        return Mix(parts=parts), splits
+
+    def _text_settings(self) -> dict[str, dict[str, Any]]:
+        parts = {name: part for name, part in (self.values["corpus"]["parts"] or {}).items() if isinstance(part, dict)}
+        own = {name: {key: part[key] for key in _TEXT_KEYS if part.get(key) is not None} for name, part in parts.items()}
+        return {name: some for name, some in own.items() if some}
+
+    def _tokenizer(self) -> Any:
+        section, is_ours = self.values["tokenizer"], "tokenizer" not in self.settings.objects
+        if self.saved:
+            self.settings.ignored.add("tokenizer")
+            return self.saved.tokenizer(self._own_tokenizer)
+        path = str(section["path"])
+        if is_ours and section["_target_"].startswith("asrdata.") and (path.endswith(".json") or is_checkpoint(path)):
+            self.settings.ignored |= {f"tokenizer.{key}" for key in section.keys() - {"path"}}
+            return load_tokenizer(path)
+        return build_choice(self.settings, "tokenizer")
+
+    def _own_tokenizer(self) -> Any:
+        self.settings.ignored.discard("tokenizer")
+        return build_choice(self.settings, "tokenizer")
+
+    def _inputs(self) -> tuple[FeaturePipeline, Any]:
+        """Return the features, and the statistics that a checkpoint brings."""
+        if "features" in self.ready:
+            return self.ready["features"], None
+        if not self.saved:
+            return self._features(), None
+        section = self.values["features"]
+        if self.saved.has_own_extractor:
+            return self.saved.features(lambda: self._features().built, section["compute_on"])
+        self.settings.ignored |= {f"features.{key}" for key in section.keys() - {"compute_on"}}
+        return self.saved.features(lambda: None, section["compute_on"])
+
+    def _features(self) -> FeaturePipeline:
+        settings, section = self.settings, self.values["features"]
+        if isinstance(given := settings.objects.get("features"), FeaturePipeline):
+            settings.ignored.add("features")
+            return given
+        target = _constant(given) if given is not None else find_target(section, "features")
+        # torchaudio's modules must be told the rate of the audio that they are given.
+        promised = ["sample_rate"] if str(section["_target_"]).startswith("torchaudio.") else []
+        rate = section["sample_rate"] or 16000
+        extractor, finishing = build_group(settings, "features", target, _finishing, promised=promised)
+        if (wrapped := as_extractor(extractor, rate)) is not extractor and wrapped.sample_rate == rate:
+            settings.ignored.discard("features.sample_rate")
+        return FeaturePipeline(extractor=wrapped, **finishing)
+
+    def _filter(self) -> Filter:
+        chosen: Filter = self.settings.objects.get("filter") or build_group(self.settings, "filter", Filter)[0]
+        if self.for_recipe and chosen.ctc_subsampling is None and "features" in self.taken:
+            return replace(chosen, ctc_subsampling=self._recipe_stride(self.inputs()[0].unit))
+        return chosen
+
+    def _recipe_stride(self, unit: str) -> int | None:
+        """asrdata's own recipes are looked up by name, since importing them imports torch."""
+        section = self.values["recipe"]
+        if section["_target_"] in {choice["_target_"] for choice in packaged_choices("recipe").values()}:
+            stride = pkgutil.resolve_name("asrdata.recipes.strides.STRIDES").get(section["_target_"])
+            return stride and stride(section, unit)
+        target = find_target(section, "recipe")
+        taken, withheld = parameters(target), unasked(self.settings, "recipe", target)
+        defaults = {name: p.default for name, p in taken.items() if name in withheld or section.get(name) is None}
+        return target.ctc_subsampling(section | defaults, unit) if hasattr(target, "ctc_subsampling") else None
+
+
+def _finishing(
+    deltas: int = 0, delta_window_frames: int = 2, normalize: str = "utterance", compute_on: str = "cpu"
+) -> dict[str, Any]:
+    return {"deltas": deltas, "delta_window_frames": delta_window_frames, "normalize": normalize, "compute_on": compute_on}
 
 
 def _constant(value: Any) -> Callable[[], Any]:
     return lambda: value
-
-
-def _corpus(settings: Settings) -> tuple[Any, Splits]:
-    values = settings.values
-    context = {
-        "cache_dir": lambda: values["cache_dir"],
-        "precomputed": lambda: find_target(values["features"], "features") is Precomputed,
-    }
-    target = find_target(values["corpus"], "corpus")
-    corpus, splits = build_group(settings, "corpus", target, Splits, context=context)
-    if isinstance(corpus, Mix):
-        parts = {name: (f"corpus.parts.{name}", part) for name, part in values["corpus"]["parts"].items()}
-        corpus = Mix(parts={name: call(find_target(p, key), p, key, (), context) for name, (key, p) in parts.items()})
-    return corpus, splits
-
-
-def _tokenizer(settings: Settings) -> Any:
-    section = settings.values["tokenizer"]
-    if str(section["path"]).endswith(".json") and section["_target_"].startswith("asrdata."):
-        build_group(settings, "tokenizer", lambda path: None)
-        return load_tokenizer(section["path"])
-    return build_choice(settings, "tokenizer")
-
-
-def _features(settings: Settings) -> FeaturePipeline:
-    section = settings.values["features"]
-    own = {key: value for key, value in section.items() if key in parameters(FeaturePipeline)}
-    extractor = call(target := find_target(section, "features"), section, "features", {*packaged("config")["features"]})
-    settings.ignored |= {
-        f"features.{key}" for key in section.keys() - own.keys() - parameters(target).keys() - {"_target_"}
-    }
-    return call(FeaturePipeline, own, "features", context={"extractor": lambda: extractor})
-
-
-def _switched_off(values: dict[str, Any], unit: str) -> set[str]:
-    """The keys that a part takes, but that other settings leave without effect."""
-    augment, batching, is_speech = values["augment"], values["batching"], unit in ("frames", "samples")
-    long_unit = {"sentences": "tokens", "examples": "frames"}.get(unit, unit)
-    is_timeless = unit in ("sentences", "pairs")
-    conditions = {
-        "augment.time_masks augment.time_mask_frames augment.time_mask_fraction": not augment["use_masks"],
-        "augment.freq_masks augment.freq_mask_bins": not augment["use_masks"] or unit == "samples",
-        "augment.speeds augment.speed_method": not augment["use_speed"],
-        "tokenizer.vocab_size tokenizer.model_type": values["tokenizer"]["path"] is not None,
-        "features.delta_window_frames": not values["features"]["deltas"],
-        "store.dtype": unit in ("samples", "pairs") or values["store"]["content"] == "waveforms",
-        "loader.max_skipped": values["loader"]["on_error"] == "stop",
-        "loader.persistent_workers loader.prefetch_batches loader.start_method": not values["loader"]["num_workers"],
-        "filter.min_seconds filter.max_seconds batching.max_batch_seconds batching.quadratic_seconds": is_timeless,
-        "filter.min_frames filter.ctc_subsampling": not is_speech,
-        "filter.max_tokens batching.max_batch_tokens": unit in ("examples", "pairs"),
-    } | {
-        f"batching.half_batch_{name}": name != long_unit or batching["half_batch"] == "none"
-        for name in ("frames", "samples", "tokens")
-    }
-    return {key for keys, is_off in conditions.items() if is_off for key in keys.split()}

@@ -1,9 +1,11 @@
 """`asrdata.load`: Hydra's composition without Hydra's global state."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import warnings
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
 from hydra.core.hydra_config import HydraConfig
@@ -13,54 +15,121 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, ListConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
-from asrdata.config.settings import Settings, config_groups, literal, resolve
+from asrdata.config.chosen import chosen_keys, override_keys
+from asrdata.config.settings import (
+    OBJECT,
+    Settings,
+    config_groups,
+    literal,
+    packaged,
+    packaged_choices,
+    resolve,
+    top_level_keys,
+)
 from asrdata.errors import ConfigError
 
 if TYPE_CHECKING:
     from asrdata.datamodules import DataModule
 
+_OF_THE_COMMAND_LINE = {"task", "recipe", "trainer", "logger", "checkpoint", "scoring", "ckpt_path", "resume.dir"}
+_COMPONENTS = {"corpus", "splits", "tokenizer", "features", "augment", "batching", "sampler", "filter", "store", "loader"}
 
-def load(*overrides: str | Mapping[str, Any]) -> "DataModule":
+
+def load(*overrides: str | Mapping[str, Any], config_dir: str | Path | None = None, **keys: Any) -> "DataModule":
     """Return the data module that the command line would use with these overrides.
 
-    A mapping of keys to values, flat or nested, needs no quoting, and its strings are never interpolated:
+    A mapping of keys to values, flat or nested, needs no quoting, and its strings are never interpolated.
+    Keywords are one more such mapping. A value may be a Python object, for a whole group or for a key:
 
-        asrdata.load("corpus=librispeech", {"corpus.root": "/data/été 2024", "corpus.dev": ["dev-clean"]})
+        asrdata.load("corpus=librispeech", {"corpus.root": "/data/été 2024"}, tokenizer=MyTokenizer())
 
+    `config_dir` holds choices of your own, as `--config-dir` does. A key that has no effect gives a warning.
     It works inside another Hydra app, where relative paths start from that app's original directory.
     """
     from asrdata.config.assemble import build_data
 
-    return build_data(compose(*overrides))
+    settings = compose(*overrides, keys, config_dir=config_dir)
+    data = build_data(settings)
+    settings.ignored |= _OF_THE_COMMAND_LINE
+    # A tokenizer or features may name the recipe's model, and an app's own config is the app's to use.
+    unused = [key for key in settings.without_effect() if key != "recipe.pretrained"]
+    if any(map(_is_whole_config, overrides)):
+        unused = [key for key in unused if not _OF_THE_COMMAND_LINE & {key, key.partition(".")[0]}]
+    if unused:
+        warnings.warn(f"asrdata: no effect: {', '.join(unused)} (set, but unused with these choices)", stacklevel=2)
+    return data
 
 
-def compose(*overrides: str | Mapping[str, Any]) -> Settings:
+def compose(*overrides: str | Mapping[str, Any], config_dir: str | Path | None = None) -> Settings:
+    working_dir = Path(HydraConfig.get().runtime.cwd) if HydraConfig.initialized() else Path.cwd()
     texts = [override for override in overrides if isinstance(override, str)]
     values: dict[str, Any] = {}
+    objects: dict[str, Any] = {}
     for mapping in (override for override in overrides if not isinstance(override, str)):
         if not isinstance(mapping, Mapping):
             raise ConfigError(f"An override is a string or a mapping, not {mapping!r}. Unpack a list with *.")
-        for key, value in _flatten(mapping):
-            if key not in config_groups():
+        for key, value in _departures(mapping) if _is_whole_config(mapping) else _flatten(mapping):
+            if key in _COMPONENTS and _holds_object(value):
+                objects[key] = value
+            elif key not in config_groups():
                 values[key] = value
             elif value is not None:
                 texts.append(f"{key}={value}")
     setup_globals()
-    loader = ConfigLoaderImpl(create_config_search_path("pkg://asrdata.conf"))
+    loader = ConfigLoaderImpl(_search_path(config_dir, working_dir))
     try:
         config = loader.load_configuration("config", texts, RunMode.RUN, from_shell=False)
         with open_dict(config):
             del config["hydra"]
         for key, value in values.items():
-            OmegaConf.update(config, key, literal(value), merge=False, force_add=True)
+            OmegaConf.update(config, key, literal(_without_objects(value)), merge=False, force_add=True)
     except (HydraException, OmegaConfBaseException, ValueError) as error:
         raise ConfigError(str(error).partition("\nConfig search path")[0].strip()) from None
-    working_dir = Path(HydraConfig.get().runtime.cwd) if HydraConfig.initialized() else Path.cwd()
-    return resolve(config, [*override_keys(texts), *values], working_dir)
+    # Only another's class, or another folder, makes it matter where a value came from.
+    is_plain = config_dir is None and not any("_target_" in key for key in (*texts, *values))
+    chosen = () if is_plain else chosen_keys(loader, "config", texts)
+    settings = resolve(config, [*override_keys(texts), *values], working_dir, chosen)
+    settings.objects = objects
+    for key, value in values.items():
+        if _holds_object(value):
+            *groups, name = key.split(".")
+            section = settings.values
+            for group in groups:
+                section = section[group]
+            section[name] = _with_objects(section[name], value)
+    return settings
 
 
-def override_keys(overrides: Iterable[str]) -> list[str]:
-    return [override.partition("=")[0].lstrip("+~") for override in overrides]
+def _search_path(config_dir: str | Path | None, working_dir: Path) -> Any:
+    search_path = create_config_search_path("pkg://asrdata.conf")
+    if config_dir is not None:
+        if not (folder := working_dir / Path(config_dir).expanduser()).is_dir():
+            raise ConfigError(f"config_dir: the folder {folder} does not exist.")
+        search_path.append("command-line", f"file://{folder}")
+    return search_path
+
+
+def _is_whole_config(mapping: object) -> bool:
+    """Whether it is the config of an app that has asrdata's in its defaults list."""
+    return isinstance(mapping, Mapping) and all(
+        isinstance(mapping.get(group), Mapping) and "_target_" in mapping[group] for group in ("data", "sampler", "task")
+    )
+
+
+def _departures(config: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Yield the choices and keys that make up a whole config. The app's own top-level keys are not even read."""
+    overridden = override_keys(HydraConfig.get().overrides.task) if HydraConfig.initialized() else []
+    for group in (key for key in config if key in top_level_keys()):
+        ours = packaged("config").get(group, {})
+        if group in config_groups() and "_target_" in config[group]:
+            fitting = (item for item in packaged_choices(group).items() if item[1]["_target_"] == config[group]["_target_"])
+            name, choice = next(fitting, (None, {}))
+            yield group, name
+            ours = ours | choice
+        defaults = dict(_flatten({group: ours}))
+        for key, value in _flatten({group: config[group]}):
+            if key in overridden or defaults.get(key, ...) != value:
+                yield key, value
 
 
 def _flatten(mapping: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -70,4 +139,26 @@ def _flatten(mapping: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
         if isinstance(value, Mapping) and not prefix and "." not in key:
             yield from _flatten(value, f"{key}.")
         else:
-            yield f"{prefix}{key}".lstrip("+"), value
+            yield f"{prefix}{key}".lstrip("+"), value.item() if isinstance(value, np.generic) else value
+
+
+def _holds_object(value: Any) -> bool:
+    if isinstance(value, dict | list | tuple):
+        return any(map(_holds_object, value.values() if isinstance(value, dict) else value))
+    return not (value is None or isinstance(value, bool | int | float | str | bytes | Path))
+
+
+def _without_objects(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_objects(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_without_objects, value))
+    return OBJECT if _holds_object(value) else value
+
+
+def _with_objects(resolved: Any, given: Any) -> Any:
+    if not _holds_object(given):
+        return resolved
+    if isinstance(given, dict):
+        return resolved | {key: _with_objects(resolved.get(key), item) for key, item in given.items()}
+    return list(map(_with_objects, resolved, given)) if isinstance(given, list | tuple) else given

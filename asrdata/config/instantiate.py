@@ -2,19 +2,24 @@
 
 import inspect
 import pkgutil
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
 
-from asrdata.errors import ConfigError, suggest
+from asrdata.errors import ConfigError, import_torchaudio, suggest
+from asrdata.own_classes import built_from, is_own
 
 Context = Mapping[str, Callable[[], Any]]
 NO_CONTEXT: Context = {}
+_DIRECTIVES = {"_target_", "_partial_", "_args_"}
 _WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text", Sequence: "a list"}
 
 
 def find_target(section: Mapping[str, Any], group: str) -> Callable[..., Any]:
+    if str(section.get("_target_")).startswith("torchaudio."):
+        import_torchaudio()
     try:
         return pkgutil.resolve_name(section["_target_"])
     except (ImportError, AttributeError, ValueError, TypeError, KeyError) as error:
@@ -24,23 +29,23 @@ def find_target(section: Mapping[str, Any], group: str) -> Callable[..., Any]:
 
 
 def parameters(target: Callable[..., Any]) -> dict[str, inspect.Parameter]:
-    """Return the named parameters, with those of the base classes that `**options` is passed on to."""
+    """Return the named parameters, with those of the base classes that `**options` may be passed on to.
+
+    Another's class may well fill in its base's required arguments itself, so those are not demanded.
+    """
     found: dict[str, inspect.Parameter] = {}
-    functions = [target]
-    if isinstance(target, type):
-        functions = [vars(base)["__init__"] for base in target.__mro__[:-1] if "__init__" in vars(base)]
-    for function in functions:
-        try:
-            hints = get_type_hints(function)
-        except (NameError, TypeError):
-            hints = {}
-        own = list(inspect.signature(function).parameters.values())[isinstance(target, type) :]
-        for parameter in own:
-            if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
-                found.setdefault(parameter.name, parameter.replace(annotation=hints.get(parameter.name, Any)))
-        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in own):
-            break
+    is_inherited = False
+    for owner, named, _ in _signatures(target):
+        for parameter in named:
+            is_optional = is_inherited and parameter.default is parameter.empty
+            found.setdefault(parameter.name, parameter.replace(default=None) if is_optional else parameter)
+        is_inherited |= is_own(owner)
     return found
+
+
+def own_parameters(target: Callable[..., Any]) -> set[str]:
+    """Return the parameters that a class of a user's own declares, and does not merely pass on to asrdata's."""
+    return {parameter.name for owner, named, _ in _signatures(target) if is_own(owner) for parameter in named}
 
 
 def call(
@@ -53,32 +58,76 @@ def call(
     """Call `target` with the section's keys. A null leaves the target's own default.
 
     A key that the target does not take is an error unless it is in `shared_keys`. `context` supplies
-    arguments that are not settings, each computed only if the target takes it.
+    arguments that are not settings, each computed only if the target takes it. `_args_` and `_partial_` mean
+    what they do in Hydra.
     """
     taken = parameters(target)
+    takes_any = any(is_open and is_own(owner) for owner, _, is_open in _signatures(target))
     arguments = {name: supply() for name, supply in context.items() if name in taken and section.get(name) is None}
     for key, value in section.items():
-        if key in taken and value is not None:
-            arguments[key] = _checked(
-                _built(value, f"{group}.{key}"), taken[key].annotation, f"{group}.{key}".lstrip(".")
-            )
-        elif key not in {*taken, *shared_keys, "_target_"}:
-            raise ConfigError(f"The key {group}.{key} is unknown.{suggest(key, {*taken, *shared_keys})}")
-    for name, parameter in taken.items():
+        name = f"{group}.{key}".lstrip(".")
+        if key in taken:
+            if value is not None:
+                arguments[key] = _checked(_built(value, name), taken[key].annotation, name)
+        elif key not in {*shared_keys, *_DIRECTIVES}:
+            if not takes_any:
+                raise ConfigError(f"The key {name} is unknown.{suggest(key, {*taken, *shared_keys})}")
+            arguments[key] = _built(value, name)
+    ordered = _built(section.get("_args_") or [], group)
+    if section.get("_partial_"):
+        return partial(target, *ordered, **arguments)
+    for name, parameter in list(taken.items())[len(ordered) :]:
         if parameter.default is parameter.empty and name not in arguments:
             raise ConfigError(f"{target.__name__} needs {name}. Set {group}.{name}, or make another choice of {group}.")
-    return target(**arguments)
+    try:
+        built = target(*ordered, **arguments)
+    except TypeError as error:
+        unknown = next((key for key in arguments.keys() - taken if f"keyword argument '{key}'" in str(error)), None)
+        if unknown is None:
+            raise
+        raise ConfigError(f"The key {group}.{unknown} is unknown.{suggest(unknown, {*taken, *shared_keys})}") from None
+    return built_from(built, arguments | ({"_args_": ordered} if ordered else {})) if is_own(target) else built
+
+
+def _signatures(target: Callable[..., Any]) -> Iterator[tuple[Any, list[inspect.Parameter], bool]]:
+    """Yield whoever may get the arguments, with its named parameters and whether it has `**options`."""
+    functions = [(target, target)]
+    if isinstance(target, type):
+        # A data module passes its arguments on to its pipeline.
+        is_adapter = hasattr(target, "pipeline_class")
+        kinds = [kind for kind in target.__mro__[:-1] if not is_adapter or hasattr(kind, "pipeline_class")]
+        kinds += target.pipeline_class.__mro__[:-1] if is_adapter else ()  # type: ignore[attr-defined]
+        functions = [(kind, vars(kind)["__init__"]) for kind in kinds if "__init__" in vars(kind)]
+    for owner, function in functions:
+        try:
+            own = list(inspect.signature(function).parameters.values())[isinstance(target, type) :]
+        except ValueError:  # compiled, with no signature
+            yield owner, [], True
+            return
+        try:
+            hints = get_type_hints(function)
+        except (NameError, TypeError, AttributeError):
+            hints = {}
+        named = [p for p in own if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+        is_open = any(parameter.kind is parameter.VAR_KEYWORD for parameter in own)
+        yield owner, [p.replace(annotation=hints.get(p.name, Any)) for p in named], is_open
+        if not is_open:
+            return
 
 
 def _built(value: Any, key: str) -> Any:
     if isinstance(value, list):
         return [_built(item, key) for item in value]
-    if isinstance(value, dict) and "_target_" in value:
-        return call(find_target(value, key), value, key)
+    if isinstance(value, dict):
+        if "_target_" in value:
+            return call(find_target(value, key), value, key)
+        return {name: _built(item, f"{key}.{name}") for name, item in value.items()}
     return value
 
 
 def _checked(value: Any, annotation: Any, key: str) -> Any:
+    if not isinstance(value, bool | int | float | str | list | dict):  # an object, given or built
+        return [value] if get_origin(annotation) is Sequence else value
     is_union = get_origin(annotation) in (Union, UnionType)
     options = [kind for kind in (get_args(annotation) if is_union else [annotation]) if kind not in (NoneType, Path)]
     kinds = [get_origin(kind) or kind for kind in options]

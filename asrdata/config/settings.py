@@ -1,7 +1,7 @@
 """A job's config as plain values, with what the user chose."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cache
@@ -14,34 +14,48 @@ from omegaconf.errors import OmegaConfBaseException
 
 from asrdata.errors import ConfigError, suggest
 
+OBJECT = "<object>"  # stands in a config for a Python object that `load` was given
 _PATH_KEYS = {
-    "": ("cache_dir", "ckpt_path"),
-    "corpus": ("root", "audio_dir", "exclude"),
+    "": ("cache_dir", "ckpt_path", "init_from"),
+    "corpus": ("root", "audio_dir", "exclude", "index_dir"),
     "tokenizer": ("path", "slots_path"),
+    "features": ("pretrained",),
     "store": ("dir",),
+    "resume": ("dir",),
+    "task": ("dir",),
     "recipe": ("den_fst", "pretrained"),
 }
 
 
 @dataclass
 class Settings:
-    """`given` holds the dotted keys and the groups that the user set, as opposed to a preset."""
+    """`given` holds the dotted keys and the groups that the user overrode, as opposed to a preset."""
 
     values: dict[str, Any]
     given: list[str] = field(default_factory=list)
     ignored: set[str] = field(default_factory=set)  # keys and whole groups that nothing read
+    chosen: set[str] = field(default_factory=set)  # keys from the user's own files, or from a choice that they named
+    objects: dict[str, Any] = field(default_factory=dict)  # what `load` was given in place of a group's choice
+
+    def is_set(self, key: str) -> bool:
+        """Whether the user is behind a key's value, and not one of asrdata's defaults."""
+        return key in self.chosen or any(name == key or name.startswith(f"{key}.") for name in self.given)
 
     def without_effect(self) -> list[str]:
         return [key for key in self.given if self.ignored & {key, key.partition(".")[0]}]
 
 
-def resolve(config: DictConfig, given: Iterable[str], working_dir: Path) -> Settings:
-    """Resolve interpolations, refuse unknown groups, and make paths absolute from `working_dir`."""
+def resolve(config: DictConfig, given: Iterable[str], working_dir: Path, chosen: Collection[str] = ()) -> Settings:
+    """Resolve interpolations, refuse unknown groups, and make paths absolute from `working_dir`.
+
+    A top-level key that the user's own files add, such as `model`, is theirs and is left alone.
+    """
+    known = top_level_keys()
+    theirs = {key.partition(".")[0] for key in chosen} - known
     try:
-        values: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+        values: Any = {key: _resolved(config, str(key)) for key in config if key not in theirs}
     except OmegaConfBaseException as error:
         raise ConfigError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
-    known = {*packaged("config"), "sampler"} - {"defaults"}
     for key, value in values.items():
         if key not in known:
             raise ConfigError(f"The key {key} is unknown.{suggest(key, known)}")
@@ -55,7 +69,11 @@ def resolve(config: DictConfig, given: Iterable[str], working_dir: Path) -> Sett
     if values["data"]["_target_"].endswith("TextDataModule"):  # its files are found whatever the corpus is
         for role in ("train", "dev", "test"):
             values["corpus"][role] = _with_absolute_files(values["corpus"][role], working_dir)
-    return Settings(values, list(dict.fromkeys(given)))
+    return Settings(values, list(dict.fromkeys(given)), chosen=set(chosen))
+
+
+def top_level_keys() -> set[str]:
+    return {*packaged("config"), *config_groups()} - {"defaults", "experiment"}
 
 
 @cache
@@ -88,6 +106,11 @@ def literal(value: Any) -> Any:
     return value
 
 
+def _resolved(config: DictConfig, key: str) -> Any:
+    value = config[key]
+    return OmegaConf.to_container(value, resolve=True, throw_on_missing=True) if OmegaConf.is_config(value) else value
+
+
 def _fill_in_defaults(values: dict[str, Any]) -> None:
     """A key may be missing because `~key` removed it, or because an earlier release wrote the config."""
     for key, default in deepcopy(packaged("config")).items():
@@ -95,14 +118,14 @@ def _fill_in_defaults(values: dict[str, Any]) -> None:
             values[key] = default | values.get(key, {})
         elif key != "defaults":
             values.setdefault(key, default)
-    for group in config_groups() - {"trainer", "experiment"}:
+    for group in config_groups() - {"trainer", "experiment", "logger"}:
         if "_target_" not in values.get(group, {}):
             raise ConfigError(f"{group} needs a choice: one of {', '.join(packaged_choices(group))}.")
 
 
 def _absolute(section: dict[str, Any], keys: Iterable[str], working_dir: Path) -> None:
     for key in keys:
-        if type(section.get(key)) in (str, int):
+        if type(section.get(key)) in (str, int) and "://" not in str(section[key]):
             path = working_dir / Path(str(section[key])).expanduser()
             may_be_a_name = key == "pretrained" or (key == "path" and "HuggingFace" in section["_target_"])
             if path.exists() or not may_be_a_name:
@@ -116,6 +139,8 @@ def _with_absolute_files(entries: Any, working_dir: Path) -> list[Any]:
 
 def _mix_part(name: str, part: Any, working_dir: Path) -> dict[str, Any]:
     kinds = packaged_choices("corpus")
+    if isinstance(part, str) and part == OBJECT:
+        return {}
     if not isinstance(part, dict) or ("_target_" not in part and part.get("kind") not in list(kinds)):
         raise ConfigError(f"corpus.parts.{name} needs a _target_, or a kind: one of {', '.join(kinds)}.")
     if kind := part.pop("kind", None):

@@ -1,10 +1,7 @@
-"""The LightningDataModules: one per kind of data, on one plan, loader and resume."""
+"""The LightningDataModules: thin adapters between a Trainer and a pipeline."""
 
 from asrdata.datamodules.base import DataModule
-from asrdata.datamodules.chain import ChainDataModule
-from asrdata.datamodules.paired import PairedDataModule
-from asrdata.datamodules.selection import Filter
-from asrdata.datamodules.speech import SpeechDataModule
-from asrdata.datamodules.text import TextDataModule
+from asrdata.datamodules.kinds import ChainDataModule, PairedDataModule, SpeechDataModule, TextDataModule
+from asrdata.kinds.selection import Filter
 
 __all__ = ["ChainDataModule", "DataModule", "Filter", "PairedDataModule", "SpeechDataModule", "TextDataModule"]

@@ -1,4 +1,7 @@
-"""Feature extractors, and the pipeline that adds deltas and normalisation to them."""
+"""Feature extractors, and the pipeline that adds deltas and normalisation to them.
+
+They import torch and Numba only when they compute, so that plans and checks need neither.
+"""
 
 from asrdata.features.extractor import Extractor, Precomputed, Waveform
 from asrdata.features.kaldi import Fbank, Mfcc, Spectrogram

@@ -1,17 +1,32 @@
 """What an extractor is, and the two that compute nothing."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 import numpy as np
-import torch
 
 from asrdata.errors import check_positive
+
+if TYPE_CHECKING:
+    import torch
 
 
 @runtime_checkable
 class Extractor(Protocol):
-    """Turns mono samples in [-1, 1] into frames."""
+    """Turns mono samples in [-1, 1] into frames. Batches are planned from `num_frames`, so it must be exact.
+
+    class Loudness:
+        sample_rate = 16000
+
+        def num_frames(self, samples):
+            return samples // 160
+
+        def __call__(self, wave):
+            return np.abs(wave[: len(wave) // 160 * 160]).reshape(-1, 160).mean(1, keepdims=True)
+    """
 
     @property
     def sample_rate(self) -> int: ...
@@ -34,6 +49,22 @@ class BatchedExtractor(Extractor, Protocol):
         """Map (batch, samples) to (batch, frames, size). Frames past a row's end may hold anything."""
 
 
+@runtime_checkable
+class KnowsSize(Protocol):
+    """An extractor that need not be run to tell how many values a frame has."""
+
+    @property
+    def size(self) -> int: ...
+
+
+@runtime_checkable
+class Padded(Protocol):
+    """An extractor that pads every utterance to one duration."""
+
+    @property
+    def padded_seconds(self) -> float | None: ...
+
+
 @dataclass(frozen=True, kw_only=True)
 class Waveform:
     """The samples themselves, as frames of size 1."""
@@ -42,6 +73,10 @@ class Waveform:
 
     def __post_init__(self) -> None:
         check_positive("features.sample_rate", self.sample_rate)
+
+    @property
+    def size(self) -> int:
+        return 1
 
     def num_frames(self, samples: np.ndarray) -> np.ndarray:
         return samples

@@ -1,14 +1,18 @@
 """Kaldi's log spectrogram, filterbank and MFCC features, without dither."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import torch
 
 from asrdata.errors import ConfigError, check_choice, check_positive, check_range
-from asrdata.features import kernels
+
+if TYPE_CHECKING:
+    import torch
 
 _FLOOR = float(np.finfo(np.float32).eps)
 _BLOCK_FRAMES = 256  # the frames and their spectrum stay in the processor's cache between passes
@@ -48,6 +52,10 @@ class Spectrogram:
         check_choice("features.window", self.window, _WINDOWS)
         check_choice("features.sample_scale", self.sample_scale, _SCALES)
 
+    @property
+    def size(self) -> int:
+        return self._fft_size // 2 + 1
+
     def num_frames(self, samples: np.ndarray) -> np.ndarray:
         if self.snip_edges:
             return np.maximum(1 + (samples - self._size) // self._shift, 1)
@@ -62,6 +70,9 @@ class Spectrogram:
         return mirrored[max(-before, 0) :][:needed]
 
     def __call__(self, wave: np.ndarray) -> np.ndarray:
+        import torch
+        from asrdata.features import kernels
+
         wave = np.ascontiguousarray(self.pad(wave), np.float32)
         count = 1 + (len(wave) - self._size) // self._shift
         powers = np.empty((count, len(self._banks)), np.float32)
@@ -86,13 +97,15 @@ class Spectrogram:
         return self._finish(features, torch.from_numpy(energies)).numpy()
 
     def batched(self, waves: torch.Tensor) -> torch.Tensor:
+        import torch
+
         frames = waves.unfold(1, self._size, self._shift)
         if self.remove_dc_offset:
             frames = frames - frames.mean(-1, keepdim=True)
         earlier = torch.cat([frames[..., :1], frames[..., :-1]], -1)
         windowed = (frames - self.preemphasis * earlier) * waves.new_tensor(self._window)
         spectrum = torch.fft.rfft(windowed, self._fft_size).abs()
-        powers = (spectrum if self._magnitude else spectrum.square()) @ waves.new_tensor(self._banks.T)
+        powers = exact_product(spectrum if self._magnitude else spectrum.square(), self._banks.T)
         energies = frames.square().sum(-1) if self.use_energy else waves.new_empty(0)
         return self._finish(powers.clamp_min(_FLOOR).log(), energies)
 
@@ -153,7 +166,13 @@ class Fbank(Spectrogram):
                 f"between 0 and {self.sample_rate / 2:g} Hz."
             )
 
+    @property
+    def size(self) -> int:
+        return self.num_bins + self.use_energy
+
     def _finish(self, features: torch.Tensor, energies: torch.Tensor) -> torch.Tensor:
+        import torch
+
         if self.use_energy:
             return torch.cat([self._log_energy(energies)[..., None], features], -1)
         return features
@@ -188,11 +207,12 @@ class Mfcc(Fbank):
         check_range("features.num_ceps", self.num_ceps, 1, self.num_bins)
         check_range("features.cepstral_lifter", self.cepstral_lifter, 0)
 
+    @property
+    def size(self) -> int:
+        return self.num_ceps
+
     def _finish(self, features: torch.Tensor, energies: torch.Tensor) -> torch.Tensor:
-        # In float64, so that the result does not depend on how many threads share the product.
-        exact = features.double() if features.is_cpu else features
-        cepstra = (exact @ exact.new_tensor(self._dct)).float()
-        return Spectrogram._finish(self, cepstra, energies)
+        return Spectrogram._finish(self, exact_product(features, self._dct), energies)
 
     @cached_property
     def _dct(self) -> np.ndarray:
@@ -202,6 +222,12 @@ class Mfcc(Fbank):
         if self.cepstral_lifter:
             basis *= 1 + self.cepstral_lifter / 2 * np.sin(np.pi * orders / self.cepstral_lifter)
         return basis
+
+
+def exact_product(values: torch.Tensor, matrix: np.ndarray) -> torch.Tensor:
+    """Multiply in float64, which neither TF32 nor the number of threads changes. MPS has no float64, and no TF32."""
+    exact = values if values.is_mps else values.double()
+    return (exact @ exact.new_tensor(matrix)).to(values.dtype)
 
 
 def _mel(hertz: float | np.ndarray) -> np.ndarray:

@@ -1,15 +1,23 @@
 """An extractor followed by deltas and normalisation."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 from dataclasses import dataclass, field
-from typing import Self
+from functools import cached_property
+from typing import Any, Self, cast
 
 import numpy as np
-import torch
 
 from asrdata.errors import ConfigError, check_choice, check_range
-from asrdata.features import kernels
-from asrdata.features.extractor import BatchedExtractor, Extractor, Precomputed, Waveform
+from asrdata.features.extractor import BatchedExtractor, Extractor, KnowsSize, Padded, Precomputed, Waveform
 from asrdata.features.kaldi import Fbank
+from asrdata.features.modules import ModuleExtractor, as_extractor
+from asrdata.fingerprints import settings_of
+from asrdata.own_classes import code_digest, hidden_state, is_own
+
+if TYPE_CHECKING:
+    import torch
 
 _MIN_VARIANCE = 1e-10
 
@@ -37,33 +45,84 @@ class Statistics:
 
 @dataclass(frozen=True, kw_only=True)
 class FeaturePipeline:
-    """Stores hold the extractor's output, so `deltas` and `normalize` can change without a new store."""
+    """Stores hold the extractor's output, so `deltas` and `normalize` can change without a new store.
+
+    features = FeaturePipeline(extractor=Mfcc(), deltas=2, normalize="global")
+    """
 
     extractor: Extractor | Precomputed = field(default_factory=Fbank)
     deltas: int = 0
     delta_window_frames: int = 2
     normalize: str = "utterance"
     compute_on: str = "cpu"
+    digest: str | None = field(init=False, compare=False, repr=False)  # of an extractor that is not asrdata's
+    state: str | None = field(init=False, compare=False, repr=False)  # the same, without its code
+    extractor_settings: dict[str, Any] = field(init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         check_choice("features.deltas", self.deltas, (0, 1, 2))
         check_range("features.delta_window_frames", self.delta_window_frames, 1, 100)
         check_choice("features.normalize", self.normalize, ("utterance", "global", "stored", "none"))
         check_choice("features.compute_on", self.compute_on, ("cpu", "accelerator"))
-        name = type(self.extractor).__name__
+        object.__setattr__(self, "extractor", as_extractor(self.extractor))
+        # Taken now, since running an extractor may change what it holds.
+        object.__setattr__(self, "digest", code_digest(self.built))
+        object.__setattr__(self, "state", hidden_state(self.built))
+        rate = {} if self.built is self.extractor else {"sample_rate": self.sample_rate}
+        object.__setattr__(self, "extractor_settings", settings_of(self.built) | rate)
+        name = self.name
         if not isinstance(self.extractor, Extractor | Precomputed):
             raise ConfigError(f"features: {name} needs sample_rate, num_frames(samples) and __call__(wave).")
         if self.compute_on == "accelerator" and not isinstance(self.extractor, BatchedExtractor):
             raise ConfigError(f"{name} features cannot run on the accelerator. Set features.compute_on=cpu.")
 
     @property
+    def built(self) -> Any:
+        """The extractor as it was given."""
+        return self.extractor.module if isinstance(self.extractor, ModuleExtractor) else self.extractor
+
+    @property
+    def name(self) -> str:
+        return type(self.built).__name__
+
+    @property
+    def needs_audio(self) -> bool:
+        """False where the corpus holds the features. Then only `stored_seconds`, deltas and normalisation apply."""
+        return not isinstance(self.extractor, Precomputed)
+
+    @property
+    def sample_rate(self) -> int:
+        return cast(Extractor, self.extractor).sample_rate
+
+    @property
     def unit(self) -> str:
         return "samples" if isinstance(self.extractor, Waveform) else "frames"
 
-    @property
+    @cached_property
     def padded_seconds(self) -> float | None:
         """The duration that every utterance is padded to, for extractors that have one."""
-        return getattr(self.extractor, "padded_seconds", None)
+        return self.extractor.padded_seconds if isinstance(self.extractor, Padded) else None
+
+    def num_frames(self, samples: np.ndarray) -> np.ndarray:
+        return np.asarray(cast(Extractor, self.extractor).num_frames(samples))
+
+    def stored_seconds(self, frames: np.ndarray) -> np.ndarray:
+        return frames * cast(Precomputed, self.extractor).frame_shift_ms / 1000
+
+    def pad(self, wave: np.ndarray) -> np.ndarray:
+        return cast(BatchedExtractor, self.extractor).pad(wave)
+
+    def extract(self, wave: np.ndarray) -> np.ndarray:
+        return np.asarray(cast(Extractor, self.extractor)(wave), np.float32)
+
+    def extractor_size(self) -> int:
+        """A user's class is run, as a subclass may change the frames and `size` may mean anything to it."""
+        if isinstance(self.extractor, KnowsSize) and not is_own(type(self.extractor)):
+            return self.extractor.size
+        frames = self.extract(np.zeros(self.sample_rate, np.float32))
+        if frames.ndim != 2:
+            raise ConfigError(f"features: {self.name} must return (frames, size), not the shape {frames.shape}.")
+        return frames.shape[1]
 
     def add_deltas(self, features: np.ndarray) -> np.ndarray:
         """Append Kaldi's deltas to float32 features. Frames beyond the edges repeat the edge."""
@@ -79,6 +138,8 @@ class FeaturePipeline:
 
     def finish(self, features: np.ndarray, out: np.ndarray, statistics: Statistics | None) -> None:
         """Write one utterance's extracted features into `out`, with deltas and normalised."""
+        from asrdata.features import kernels
+
         if self.deltas:
             out[:] = self.add_deltas(as_float32(features))
         else:
@@ -93,6 +154,8 @@ class FeaturePipeline:
         self, features: torch.Tensor, lengths: torch.Tensor, statistics: Statistics | None
     ) -> torch.Tensor:
         """Do what `finish` does, for a padded batch on any device. The padding comes out as 0."""
+        import torch
+
         times = torch.arange(features.shape[1], device=features.device)
         last = lengths[:, None] - 1
         if self.deltas:
@@ -130,6 +193,8 @@ def as_float32(features: np.ndarray, out: np.ndarray | None = None) -> np.ndarra
             return features
         out = np.empty(features.shape, np.float32)
     if features.dtype == np.float16:
+        from asrdata.features import kernels
+
         kernels.widen_halves(features.reshape(-1).view(np.uint16), out.reshape(-1))
     else:
         out[:] = features

@@ -1,13 +1,18 @@
 """Whisper's log-mel features."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
-import torch
 
 from asrdata.errors import DataError, check_range
+
+if TYPE_CHECKING:
+    import torch
 
 _FFT_SIZE = 400
 _SHIFT = 160
@@ -25,6 +30,10 @@ class Whisper:
     def __post_init__(self) -> None:
         check_range("features.num_bins", self.num_bins, 3, 128)
 
+    @property
+    def size(self) -> int:
+        return self.num_bins
+
     def num_frames(self, samples: np.ndarray) -> np.ndarray:
         """The frames that hold speech, as in Whisper's attention mask."""
         return -(-samples // _SHIFT)
@@ -39,10 +48,14 @@ class Whisper:
         return np.pad(wave, (0, missing))
 
     def __call__(self, wave: np.ndarray) -> np.ndarray:
+        import torch
+
         waves = torch.from_numpy(self.pad(wave))[None].double()  # float64: the same on any thread count
         return self.batched(waves)[0].float().contiguous().numpy()
 
     def batched(self, waves: torch.Tensor) -> torch.Tensor:
+        import torch
+
         window = torch.hann_window(_FFT_SIZE, dtype=waves.dtype, device=waves.device)
         spectrum = torch.stft(waves, _FFT_SIZE, _SHIFT, window=window, return_complex=True)[..., :-1]
         features = (spectrum.abs().square().mT @ self._banks.to(waves)).clamp_min(1e-10).log10()

@@ -45,7 +45,7 @@ class Loader:
 
     @property
     def splits(self) -> list[str]:
-        return [part.name for part in self.source.rows.parts]
+        return [split.name for split in self.source.rows.splits]
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_idle": []}

@@ -12,6 +12,8 @@ from asrdata.loading.settings import LoaderSettings
 from asrdata.loading.source import Source
 from asrdata.loading.state import StateFormat
 
+OnBatch = Callable[[int, int, float], None]  # epoch, steps taken, share of the time spent waiting
+
 
 class TrainLoader(Loader):
     """A pass gives the epoch of the last `set_epoch` or, after a whole pass, the next one.
@@ -28,7 +30,7 @@ class TrainLoader(Loader):
         planner: Planner,
         start: Position,
         states: StateFormat,
-        on_batch: Callable[[int, int, float], None],  # epoch, steps taken, share of the time spent waiting
+        on_batch: OnBatch,
     ) -> None:
         super().__init__(source, settings, ranks)
         self._planner, self._states, self._on_batch = planner, states, on_batch

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from rapidfuzz.distance import Levenshtein
 
-from asrdata.loading.batch import SpeechBatch
+from asrdata.kinds.speech.batch import SpeechBatch
 from asrdata.metrics.totals import Totals, ratio
 
 

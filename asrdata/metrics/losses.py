@@ -2,7 +2,8 @@
 
 import torch
 
-from asrdata.loading.batch import Batch, TextBatch
+from asrdata.kinds.text.batch import TextBatch
+from asrdata.loading.batch import Batch
 from asrdata.metrics.totals import QUANTUM, Totals, quanta, ratio
 
 

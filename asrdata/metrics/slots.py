@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from rapidfuzz.distance import Levenshtein
 
-from asrdata.loading.batch import SpeechBatch
+from asrdata.kinds.speech.batch import SpeechBatch
 from asrdata.metrics.error_rate import ErrorRate, count_errors, error_rates
 from asrdata.metrics.totals import QUANTUM, Totals, quanta, ratio
 

@@ -10,10 +10,10 @@ import numpy as np
 import soundfile
 
 from asrdata.batching.plan import Plan, Request
-from asrdata.datamodules import SpeechDataModule
+from asrdata.kinds.speech.pipeline import SpeechPipeline
 from asrdata.errors import DataError
-from asrdata.features import Precomputed
-from asrdata.text.slots import SlotTokenizer
+from asrdata.kinds.speech.labels import Member
+from asrdata.kinds.speech.readers import Reader, corpus_reader
 
 _MAX_SECONDS = 40
 _MAX_COLUMNS = 1200
@@ -31,24 +31,23 @@ class Example:
     note: str = ""
 
 
-def describe_examples(data: SpeechDataModule, plan: Plan, count: int) -> list[Example]:
+def describe_examples(pipeline: SpeechPipeline, plan: Plan, count: int) -> list[Example]:
     steps = range(min(count, plan.steps))
-    return [_describe(data, plan.request(step, 0).only([0])) for step in steps]
+    return [_describe(pipeline, plan.request(step, 0).only([0])) for step in steps]
 
 
-def _describe(data: SpeechDataModule, request: Request) -> Example:
-    rows, tokenizer, extractor = data.train_rows(), data.tokenizer, data.features.extractor
-    part, row = rows.locate(request.rows[0])
-    assert part.tokenized is not None
+def _describe(pipeline: SpeechPipeline, request: Request) -> Example:
+    rows, tokenizer, members = pipeline.rows("train"), pipeline.tokenizer, [Member(request.rows[0], 0, 0)]
+    (number, row), labels = rows.position(request.rows[0]), pipeline.labels(rows, "train")
     special = {tokenizer.eos_id: "<eos>"}
-    tokens = [(n, special.get(n) or tokenizer.decode([n]).strip() or "␣") for n in part.tokenized.tokens[row].tolist()]
-    text = tokenizer.normalize(part.manifest.transcript(row, isinstance(tokenizer, SlotTokenizer)))
-    example = Example(part.id(row), text, tokens)
+    ids = labels.tokens(members, None).tolist()
+    tokens = [(n, special.get(n) or tokenizer.decode([n]).strip() or "␣") for n in ids]
+    example = Example(rows.id(request.rows[0]), labels.text(members), tokens)
     try:
-        before = _features(data, replace(request, speeds=[1.0]), training=False)
-        after = _features(data, request, training=True)
-        if part.has_waves and not isinstance(extractor, Precomputed):
-            example.audio = _wav(part.wave(row, extractor.sample_rate), extractor.sample_rate)
+        before = _features(pipeline, replace(request, speeds=[1.0]), training=False)
+        after = _features(pipeline, request, training=True)
+        if (reader := _readers(pipeline)[number]).gives_waves:
+            example.audio = _wav(reader.read(row), pipeline.features.sample_rate)
     except DataError as error:
         example.note = f"No audio to show. {error}"
         return example
@@ -64,9 +63,16 @@ def _describe(data: SpeechDataModule, request: Request) -> Example:
     return example
 
 
-def _features(data: SpeechDataModule, request: Request, training: bool) -> np.ndarray:
-    source = data.source_with(data.train_rows(), training, None)  # global statistics would decode the whole corpus
+def _features(pipeline: SpeechPipeline, request: Request, training: bool) -> np.ndarray:
+    # Without global statistics, which would decode the whole corpus.
+    source = pipeline.source_with(pipeline.rows("train"), "train" if training else "predict", _readers(pipeline), None)
     return source.receive(source.load(request)).to("cpu").features[0].numpy()
+
+
+def _readers(pipeline: SpeechPipeline) -> list[Reader]:
+    """Read what is there already, and build no store."""
+    stores, splits = pipeline.stores, pipeline.rows("train").splits
+    return [stores.reader(s) if stores and s.stand_in else corpus_reader(s, pipeline.features) for s in splits]
 
 
 def _wav(samples: np.ndarray, rate: int) -> str:

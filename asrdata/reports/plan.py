@@ -8,7 +8,8 @@ import numpy as np
 
 from asrdata.batching.figures import step_costs
 from asrdata.batching.plan import FILLER, Plan
-from asrdata.datamodules import DataModule, SpeechDataModule
+from asrdata.kinds.pipeline import Pipeline
+from asrdata.kinds.speech.pipeline import SpeechPipeline
 from asrdata.reports.examples import describe_examples
 from asrdata.reports.page import HEIGHT, WIDTH, Axis, write_page
 
@@ -21,21 +22,21 @@ _EXCLUDED_IDS = 20
 
 
 def write_plan_page(
-    path: Path, data: DataModule, plan: Plan, figures: dict[str, str], summary: dict[str, str], unit: str, examples: int
+    path: Path, pipeline: Pipeline, plan: Plan, figures: dict[str, str], summary: dict[str, str], unit: str, examples: int
 ) -> None:
-    rows = data.train_rows()
-    excluded = np.delete(np.arange(len(rows)), data.selection.kept)[:_EXCLUDED_IDS]
+    rows = pipeline.rows("train")
+    excluded = np.delete(np.arange(len(rows)), pipeline.selection.kept)[:_EXCLUDED_IDS]
     write_page(
         path,
         "plan.html",
         figures=figures,
         summary=summary,
-        lengths=_lengths(plan, unit, data.item_name),
+        lengths=_lengths(plan, unit, pipeline.item_name),
         batches=_batches(plan, unit),
         costs=_costs(plan, unit),
-        exclusions=data.selection.exclusions,
+        exclusions=pipeline.selection.exclusions,
         excluded_ids=[rows.id(row) for row in excluded],
-        examples=describe_examples(data, plan, examples) if isinstance(data, SpeechDataModule) else [],
+        examples=describe_examples(pipeline, plan, examples) if isinstance(pipeline, SpeechPipeline) else [],
     )
 
 

@@ -6,11 +6,10 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from asrdata.checking.corpus import check_corpus
-from asrdata.config.assemble import build_data
-from asrdata.datamodules import SpeechDataModule
+from asrdata.config.assemble import build_pipeline
+from asrdata.kinds.speech.pipeline import SpeechPipeline
 from asrdata.errors import ConfigError
-from asrdata.jobs.job import Failed, Job
-from asrdata.jobs.recipe import set_ctc_filter
+from asrdata.runtime.job import Failed, Job
 
 log = logging.getLogger(__name__)
 
@@ -20,11 +19,10 @@ _PRINTED_PER_KIND = 50
 @dataclass(frozen=True)
 class Check:
     def run(self, job: Job) -> dict[str, Any]:
-        data = build_data(job.settings)
-        if not isinstance(data, SpeechDataModule):
+        pipeline = build_pipeline(job.settings)
+        if not isinstance(pipeline, SpeechPipeline):
             raise ConfigError("task=check is for data=speech. For other data, task=prepare reads every item.")
-        set_ctc_filter(job.settings, data)
-        problems, checked = check_corpus(data)
+        problems, checked = check_corpus(pipeline)
         problems.sort(key=lambda problem: (problem.severity, problem.file, problem.id))
         kinds: Counter[str] = Counter()
         for problem in problems:
@@ -36,7 +34,7 @@ class Check:
                 log.info("... and %d more of the kind %s, all in result.json", count - _PRINTED_PER_KIND, kind)
 
         errors = [problem for problem in problems if problem.severity == "error"]
-        ids = sorted({problem.id for problem in errors if problem.id} | data.splits.excluded_ids)
+        ids = sorted({problem.id for problem in errors if problem.id} | pipeline.splits.excluded_ids)
         exclude = job.folder / "exclude.txt"
         exclude.write_text("".join(f"{name}\n" for name in ids), encoding="utf-8", errors="replace")
         counts = {"utterances": checked, "errors": len(errors), "warnings": len(problems) - len(errors)}

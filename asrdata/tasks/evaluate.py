@@ -3,19 +3,20 @@
 from dataclasses import dataclass
 from typing import Any
 
-from asrdata.config.assemble import build_choice, build_data
+from asrdata.config.assemble import build_data
+from asrdata.config.groups import build_choice
 from asrdata.config.instantiate import find_target
 from asrdata.config.settings import Settings, packaged_choices
 from asrdata.datamodules import SpeechDataModule
 from asrdata.errors import ConfigError
 from asrdata.features.pipeline import Statistics
-from asrdata.jobs.checkpoints import SavedRun
-from asrdata.jobs.job import Job
-from asrdata.jobs.launch import needs_ranks, run_ranks
-from asrdata.jobs.recipe import build_recipe
-from asrdata.jobs.scoring import score
-from asrdata.jobs.summary import announce
-from asrdata.jobs.trainer import build_trainer
+from asrdata.runtime.checkpoints import SavedRun
+from asrdata.runtime.job import Job
+from asrdata.runtime.launch import needs_ranks, run_ranks
+from asrdata.runtime.recipe import build_recipe
+from asrdata.runtime.scoring import score
+from asrdata.runtime.summary import announce
+from asrdata.runtime.trainer import build_trainer
 from asrdata.text import Tokenizer
 from asrdata.text.saved import BUILT_IN, from_saved
 from asrdata.text.tokenizer import AdaptedTokenizer
@@ -37,25 +38,24 @@ class Evaluate:
             raise ConfigError("task=eval needs ckpt_path=FILE, such as a run's checkpoints/best.ckpt.")
         data = build_data(settings, **(_adopt(saved, settings) if saved else {}))
         settings.ignored |= {"augment", "filter", "sampler", "checkpoint", "resume", "corpus.weights"}
-        if saved and saved.run["statistics"] and isinstance(data, SpeechDataModule):
-            data.statistics = Statistics.from_state(saved.run["statistics"])
-        if not any(map(data.splits.entries, _ROLES)):
+        pipeline = data.pipeline
+        if not any(map(pipeline.entries, _ROLES)):
             raise ConfigError("There is nothing to score. Name splits in corpus.dev or corpus.test.")
         trainer = build_trainer(job)
-        data.parts(_ROLES)
+        pipeline.opened(_ROLES)
         recipe = build_recipe(settings, data)
         if saved:
             saved.check_fits(recipe)
             recipe.load_state_dict(saved.contents["state_dict"])
-        data.prepare(_ROLES)
-        data.check_early(_ROLES)
+        pipeline.prepare(_ROLES)
+        pipeline.check_early(_ROLES)
         if not job.is_rank:
-            announce(job, data, _ROLES, trainer.num_devices * trainer.num_nodes)
+            announce(job, pipeline, _ROLES, trainer.num_devices * trainer.num_nodes)
         return run_ranks(job, trainer) if needs_ranks(trainer) else score(job, trainer, recipe, data)
 
 
 def _adopt(saved: SavedRun, settings: Settings) -> dict[str, Any]:
-    """Put the checkpoint's settings in place, and return the parts that it holds ready."""
+    """Put the checkpoint's settings in place, and return the components that it holds ready."""
     values, given, config = settings.values, set(settings.given), saved.run["config"]
     for group in ("data", "features", "recipe", "corpus", "batching"):
         is_the_models = group not in ("corpus", "batching")
@@ -70,15 +70,17 @@ def _adopt(saved: SavedRun, settings: Settings) -> dict[str, Any]:
             if values[group].get(key) != value:
                 settings.ignored |= given & {group if key == "_target_" else name}
             values[group][key] = value
+            settings.chosen.add(name)
+    ready = {"statistics": Statistics.from_state(saved.run["statistics"])} if saved.run["statistics"] else {}
     if (tokenizer := saved.run["tokenizer"]) is None:
-        return {}
+        return ready
     own = None
     if tokenizer["state"]["kind"] in BUILT_IN:
         settings.ignored.add("tokenizer")
     else:
         own = build_choice(settings, "tokenizer")
         own = own if isinstance(own, Tokenizer) else AdaptedTokenizer(own)
-    return {"tokenizer": from_saved(tokenizer, saved.path, own)}
+    return ready | {"tokenizer": from_saved(tokenizer, saved.path, own)}
 
 
 def _check_targets(section: dict[str, Any], current: dict[str, Any], group: str, saved: SavedRun) -> None:

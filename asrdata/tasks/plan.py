@@ -8,13 +8,12 @@ from typing import IO, Any
 
 from asrdata.batching.figures import measure, repeated_mates
 from asrdata.batching.plan import Plan
-from asrdata.config.assemble import build_data
+from asrdata.config.assemble import pipeline_without_model
 from asrdata.errors import check_range
-from asrdata.jobs.console import aligned
-from asrdata.jobs.job import Job
-from asrdata.jobs.recipe import set_ctc_filter
-from asrdata.jobs.summary import announce, length_unit
-from asrdata.loading.source import Rows
+from asrdata.runtime.console import aligned
+from asrdata.runtime.job import Job
+from asrdata.runtime.summary import announce, length_unit
+from asrdata.loading.rows import Rows
 from asrdata.reports.plan import write_plan_page
 
 log = logging.getLogger(__name__)
@@ -34,16 +33,15 @@ class MakePlans:
         check_range("task.examples", self.examples, 0, 50)
 
     def run(self, job: Job) -> dict[str, Any]:
-        data = build_data(job.settings)
+        pipeline = pipeline_without_model(job.settings)
         job.settings.ignored |= {"trainer", "loader", "checkpoint", "resume", "ckpt_path"}
-        set_ctc_filter(job.settings, data)
-        rows = data.train_rows()
-        summary = announce(job, data, ["train"], self.world_size)
-        first = previous = data.planner.plan(0, self.world_size)
+        rows = pipeline.rows("train")
+        summary = announce(job, pipeline, ["train"], self.world_size)
+        first = previous = pipeline.planner.plan(0, self.world_size)
         figures, mates = [], []
         with (job.folder / "plan.jsonl").open("w", encoding="utf-8") as file:
             for epoch in range(max(self.epochs, 2)):  # mates need a second epoch
-                plan = data.planner.plan(epoch, self.world_size)
+                plan = pipeline.planner.plan(epoch, self.world_size)
                 mates += [repeated_mates(previous, plan)] if epoch else []
                 previous = plan
                 if epoch < self.epochs:
@@ -56,12 +54,12 @@ class MakePlans:
             "padding": f"{result['padding']:.2%}",
             "step efficiency": f"{result['step_efficiency']:.2%}",
             "repeated mates": f"{result['repeated_mates']:.2%}",
-            "largest batch": f"{result['largest_batch_cost']:,.1f} {length_unit(data)} padded; "
+            "largest batch": f"{result['largest_batch_cost']:,.1f} {length_unit(pipeline)} padded; "
             f"the most rows are {result['largest_batch_rows']:,}",
         }
         log.info("\n%s", aligned(shown))
-        write_plan_page(job.folder / "plan.html", data, first, shown, summary, length_unit(data), self.examples)
-        selection = {"exclusions": data.selection.exclusions, "over_budget": data.selection.over_budget}
+        write_plan_page(job.folder / "plan.html", pipeline, first, shown, summary, length_unit(pipeline), self.examples)
+        selection = {"exclusions": pipeline.selection.exclusions, "over_budget": pipeline.selection.over_budget}
         return {"objective": 1 - result["step_efficiency"]} | result | selection
 
 

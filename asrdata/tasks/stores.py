@@ -7,7 +7,7 @@ from typing import Any
 from tabulate import tabulate
 
 from asrdata.cache import Cache
-from asrdata.jobs.job import Job
+from asrdata.runtime.job import Job
 from asrdata.stores import LmdbStore
 from asrdata.stores.store import list_stores, remove_store
 

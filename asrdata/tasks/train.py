@@ -6,20 +6,22 @@ from typing import Any
 from pytorch_lightning import LightningModule, Trainer, seed_everything
 
 from asrdata.cache import write_json
-from asrdata.config.assemble import build_data, build_group
+from asrdata.config.assemble import build_data
+from asrdata.config.groups import build_choice, build_group
 from asrdata.corpora.splits import ROLES
 from asrdata.datamodules import DataModule, SpeechDataModule
 from asrdata.datamodules.ranks import gather
-from asrdata.datamodules.tokenizing import TokenizingDataModule
+from asrdata.config.settings import Settings
 from asrdata.errors import ConfigError, check_range
 from asrdata.features.pipeline import Statistics
-from asrdata.jobs.checkpoints import Checkpoints, SavedRun, describe_run
-from asrdata.jobs.job import Job, global_rank
-from asrdata.jobs.launch import needs_ranks, run_ranks
-from asrdata.jobs.recipe import build_recipe, set_ctc_filter
-from asrdata.jobs.scoring import score
-from asrdata.jobs.summary import announce
-from asrdata.jobs.trainer import build_trainer, checking_trainer_settings
+from asrdata.runtime.checkpoints import Checkpoints, SavedRun, describe_run
+from asrdata.runtime.job import Job, global_rank
+from asrdata.runtime.launch import needs_ranks, run_ranks
+from asrdata.runtime.recipe import build_recipe
+from asrdata.runtime.scoring import score
+from asrdata.runtime.summary import announce
+from asrdata.runtime.trainer import build_trainer, checking_trainer_settings
+from asrdata.text import Tokenizer
 from asrdata.text.saved import from_saved
 
 
@@ -30,23 +32,21 @@ class Train:
         # Whatever can be refused is built before the stores and statistics, which may take hours.
         checkpoints = Checkpoints(job.folder / "checkpoints", build_group(settings, "checkpoint", _interval)[0])
         trainer = build_trainer(job, *([] if values["trainer"]["enable_checkpointing"] is False else [checkpoints]))
-        data = build_data(settings)
         resumed = SavedRun.read(values["ckpt_path"]) if values["ckpt_path"] else None
-        if resumed:
-            _carry_over(resumed, values, data)
-        set_ctc_filter(settings, data)
-        data.train_rows()
-        data.parts(ROLES)
+        data = build_data(settings, for_recipe=True, **(_carried_over(resumed, settings) if resumed else {}))
+        pipeline = data.pipeline
+        pipeline.rows("train")
+        pipeline.opened(ROLES)
         seed_everything(values["seed"] % 2**32, verbose=False)
         recipe = build_recipe(settings, data)
         if resumed:
             _check_resumable(resumed, data, recipe, trainer)
 
-        data.prepare(ROLES)
-        data.check_early(ROLES)
+        pipeline.prepare(ROLES)
+        pipeline.check_early(ROLES)
         checkpoints.run = run = describe_run(values, data)
         if not job.is_rank:
-            announce(job, data, ROLES, trainer.num_devices * trainer.num_nodes)
+            announce(job, pipeline, ROLES, trainer.num_devices * trainer.num_nodes)
         if needs_ranks(trainer):
             return run_ranks(job, trainer)
 
@@ -74,20 +74,23 @@ def _interval(every_n_steps: int | None = None) -> int | None:
     return every_n_steps
 
 
-def _carry_over(resumed: SavedRun, values: dict[str, Any], data: DataModule) -> None:
+def _carried_over(resumed: SavedRun, settings: Settings) -> dict[str, Any]:
     """Keep what was learned from the corpus, so that the model's ids and inputs mean what they did."""
-    run, saved = resumed.run, resumed.run["config"]
+    run, saved, values = resumed.run, resumed.run["config"], settings.values
     is_same = {group: all(values[group].get(key) == value for key, value in saved[group].items()) for group in saved}
-    has_tokenizer = run["tokenizer"] and is_same["tokenizer"]
-    if isinstance(data, TokenizingDataModule) and has_tokenizer and data.given_tokenizer.learning:
-        data.given_tokenizer = from_saved(run["tokenizer"], resumed.path, data.given_tokenizer)
-    if isinstance(data, SpeechDataModule) and run["statistics"] and is_same["features"]:
-        data.statistics = Statistics.from_state(run["statistics"])
+    ready: dict[str, Any] = {}
+    if run["tokenizer"] and is_same["tokenizer"] and not values["tokenizer"]["path"] and not values["init_from"]:
+        given = build_choice(settings, "tokenizer")
+        if isinstance(given, Tokenizer) and given.learning:
+            ready["tokenizer"] = from_saved(run["tokenizer"], resumed.path, given)
+    if run["statistics"] and is_same["features"]:
+        ready["statistics"] = Statistics.from_state(run["statistics"])
+    return ready
 
 
 def _check_resumable(resumed: SavedRun, data: DataModule, recipe: LightningModule, trainer: Trainer) -> None:
-    if data.on_change == "error":
-        data.states.restore(resumed.contents.get(type(data).__qualname__, {}))
+    if data.pipeline.on_change == "error":
+        data.pipeline.states.restore(resumed.contents.get(type(data).__qualname__, {}))
     resumed.check_fits(recipe)
     if 0 <= (trainer.max_epochs or -1) <= resumed.contents["epoch"] - 1:
         raise ConfigError(

@@ -29,7 +29,7 @@ def main(overrides, log, kill_after_commits=None, file_limit=None):
 
     speech._narrow, writer._commit, writer._COMMIT_RECORDS = noting, counting, 4
     data = asrdata.load(*overrides)
-    data.rows("train")
+    data.pipeline.rows("train")
     assert data.feature_dim
     if file_limit:  # writes beyond it fail as they do on a full disk
         resource.setrlimit(resource.RLIMIT_FSIZE, (file_limit, file_limit))

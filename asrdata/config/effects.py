@@ -1,0 +1,27 @@
+"""Which keys other settings leave without effect."""
+
+from typing import Any
+
+
+def switched_off(values: dict[str, Any], unit: str) -> set[str]:
+    """The keys that a component takes, but that other settings leave without effect."""
+    augment, batching, is_speech = values["augment"], values["batching"], unit in ("frames", "samples")
+    long_unit = {"sentences": "tokens", "examples": "frames"}.get(unit, unit)
+    is_timeless = unit in ("sentences", "pairs")
+    conditions = {
+        "augment.time_masks augment.time_mask_frames augment.time_mask_fraction": not augment["use_masks"],
+        "augment.freq_masks augment.freq_mask_bins": not augment["use_masks"] or unit == "samples",
+        "augment.speeds augment.speed_method": not augment["use_speed"],
+        "tokenizer.vocab_size tokenizer.model_type": values["tokenizer"]["path"] is not None,
+        "features.delta_window_frames": not values["features"]["deltas"],
+        "store.dtype": unit in ("samples", "pairs") or values["store"]["content"] == "waveforms",
+        "loader.max_skipped": values["loader"]["on_error"] == "stop",
+        "loader.persistent_workers loader.prefetch_batches loader.start_method": not values["loader"]["num_workers"],
+        "filter.min_seconds filter.max_seconds batching.max_batch_seconds batching.quadratic_seconds": is_timeless,
+        "filter.min_frames filter.ctc_subsampling": not is_speech,
+        "filter.max_tokens batching.max_batch_tokens": unit in ("examples", "pairs"),
+    } | {
+        f"batching.half_batch_{name}": name != long_unit or batching["half_batch"] == "none"
+        for name in ("frames", "samples", "tokens")
+    }
+    return {key for keys, is_off in conditions.items() if is_off for key in keys.split()}

@@ -1,0 +1,45 @@
+"""Building the objects of one config group."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+from asrdata.config.instantiate import NO_CONTEXT, Context, call, find_target, own_parameters, parameters
+from asrdata.config.settings import Settings, packaged
+
+
+def build_group(
+    settings: Settings,
+    group: str,
+    *targets: Callable[..., Any],
+    context: Context = NO_CONTEXT,
+    promised: Collection[str] = (),
+) -> list[Any]:
+    """Build each of `targets` from the keys of one group, and note the keys that none of them takes.
+
+    A user's own class keeps its defaults: it gets only the keys that the user set, that it cannot do without,
+    or that are `promised`.
+    """
+    section, shared = settings.values[group], set(packaged("config").get(group, ()))
+    taken = {name for target in targets for name in parameters(target)}
+    settings.ignored |= {f"{group}.{key}" for key in shared - taken}
+    built = []
+    for target in targets:
+        withheld = unasked(settings, group, target) - set(promised)
+        built.append(call(target, section | dict.fromkeys(withheld), group, shared | taken, context))
+        # The job's records then say what the class got, and a repeat of the job gives it the same.
+        section |= dict.fromkeys(withheld - {name for other in targets if other is not target for name in parameters(other)})
+    return built
+
+
+def build_choice(settings: Settings, group: str, context: Context = NO_CONTEXT) -> Any:
+    if group in settings.objects or settings.values[group].get("_target_") is None:
+        settings.ignored |= {f"{group}.{key}" for key in settings.values[group]}
+        return settings.objects.get(group)
+    return build_group(settings, group, find_target(settings.values[group], group), context=context)[0]
+
+
+def unasked(settings: Settings, group: str, target: Callable[..., Any]) -> set[str]:
+    """Return the keys whose values are asrdata's defaults, where a user's class has a default of its own."""
+    taken = parameters(target)
+    optional = {name for name in own_parameters(target) if taken[name].default is not taken[name].empty}
+    return {name for name in optional & settings.values[group].keys() if not settings.is_set(f"{group}.{name}")}

@@ -1,0 +1,66 @@
+"""The stored form of a feature pipeline and its statistics, in checkpoints."""
+
+from dataclasses import asdict
+from typing import Any
+
+from asrdata.errors import DataError, import_torchaudio
+from asrdata.features.extractor import Precomputed, Waveform
+from asrdata.features.kaldi import Fbank, Mfcc, Spectrogram
+from asrdata.features.modules import as_extractor
+from asrdata.features.pipeline import FeaturePipeline, Statistics
+from asrdata.features.whisper import Whisper
+from asrdata.own_classes import built_from, plain_arguments
+
+FORMAT_VERSION = 1
+BUILT_IN: dict[str, type] = {kind.__name__: kind for kind in (Fbank, Mfcc, Spectrogram, Waveform, Whisper, Precomputed)}
+_FINISHING = ("deltas", "delta_window_frames", "normalize")
+
+
+def features_to_saved(features: FeaturePipeline, statistics: Statistics | None) -> dict[str, Any]:
+    built, arguments = features.built, plain_arguments(features.built)
+    if type(built) in BUILT_IN.values():
+        extractor = {"home": "asrdata", "arguments": asdict(built)}
+    elif type(built).__module__.startswith("torchaudio.transforms") and arguments is not None:
+        extractor = {"home": "torchaudio", "arguments": arguments}
+    else:
+        extractor = {"home": "own", "settings": features.extractor_settings, "state": features.state}
+    return {
+        "version": FORMAT_VERSION,
+        "extractor": extractor | {"kind": features.name},
+        "sample_rate": features.sample_rate if features.needs_audio else None,
+        **{key: getattr(features, key) for key in _FINISHING},
+        "statistics": statistics and statistics.state(),
+    }
+
+
+def features_from_saved(
+    saved: dict[str, Any], source: object, own: Any = None, compute_on: str = "cpu"
+) -> tuple[FeaturePipeline, Statistics | None]:
+    """Rebuild them. A user's own class is never imported from a file: it must be given as `own`."""
+    try:
+        if saved["version"] > FORMAT_VERSION:
+            raise DataError(f"{source} holds features of a newer asrdata. Upgrade asrdata.")
+        described = saved["extractor"]
+        extractor = as_extractor(_extractor(described, source, own), saved["sample_rate"])
+        features = FeaturePipeline(extractor=extractor, compute_on=compute_on, **{k: saved[k] for k in _FINISHING})
+        statistics = saved["statistics"] and Statistics.from_state(saved["statistics"])
+    except (KeyError, TypeError, ValueError, AttributeError):
+        raise DataError(f"The description of the features in {source} is damaged.") from None
+    for key, now in (("settings", features.extractor_settings), ("state", features.state)):
+        if described.get(key, now) != now:
+            raise DataError(f"{source} was trained with other settings of {described['kind']}. Give the same ones.")
+    return features, statistics
+
+
+def _extractor(described: dict[str, Any], source: object, own: Any) -> Any:
+    kind = described["kind"]
+    if described["home"] == "asrdata":
+        return BUILT_IN[kind](**described["arguments"])
+    if described["home"] == "torchaudio" and kind in (transforms := import_torchaudio().transforms).__all__:
+        return built_from(getattr(transforms, kind)(**described["arguments"]), described["arguments"])
+    if type(own).__name__ != kind:
+        raise DataError(
+            f"{source} was trained with the extractor {kind}, and code is never imported on a file's word. Give "
+            "it again: by features._target_, or as load_features(checkpoint, extractor=...)."
+        )
+    return own

@@ -1,0 +1,34 @@
+"""Batches of image pairs, from a store."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+import torch
+
+from asrdata.kinds.paired.images import PairTransform
+from asrdata.batching.plan import Request
+from asrdata.corpora.paired_mat import FilePair
+from asrdata.kinds.paired.batch import PairedBatch
+from asrdata.kinds.paired.rows import PairedSplit
+from asrdata.loading.source import Source
+from asrdata.parallel import progress
+from asrdata.stores.store import Store
+
+
+@dataclass(kw_only=True)
+class PairedSource(Source[PairedSplit]):
+    transform: PairTransform
+    stores: list[Store]  # one for each split
+
+    def load(self, request: Request) -> PairedBatch:
+        pairs = []
+        for place, (number, row) in enumerate(map(self.rows.position, request.rows)):
+            pair = self.stores[number].read(row)
+            if self.training:
+                pairs.append(self.transform.for_training(pair, self._generator(request, place)))
+            else:
+                pairs.append(self.transform.for_evaluation(pair))
+        left, right = torch.stack(pairs, dim=1)
+        return PairedBatch(**self._common(request), left=left, right=right)

@@ -1,0 +1,212 @@
+"""What the pipelines of all kinds of data share: opening splits, planning, and the loaders."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Generic
+
+import numpy as np
+
+from asrdata.batching import Balanced, Budget, Rule, Sampler, Sizes
+from asrdata.batching.draws import Draws
+from asrdata.batching.grouped import Grouped
+from asrdata.batching.plan import Plan, evaluation_plan
+from asrdata.batching.planner import Planner
+from asrdata.cache import Cache
+from asrdata.corpora.splits import Splits
+from asrdata.errors import ConfigError, check_choice
+from asrdata.fingerprints import fingerprint, settings_of
+from asrdata.kinds.selection import Filter, Selection, select
+from asrdata.loading.position import Position
+from asrdata.loading.rows import Rows, S
+from asrdata.loading.settings import LoaderSettings
+from asrdata.loading.state import StateFormat
+from asrdata.own_classes import hidden_state
+from asrdata.stores.build import Blueprint
+
+if TYPE_CHECKING:
+    from asrdata.loading.loader import EvalLoader, Ranks
+    from asrdata.loading.source import Source
+    from asrdata.loading.training import OnBatch, TrainLoader
+
+
+class Pipeline(ABC, Generic[S]):
+    """From a corpus to batches. It is built whole, and none of its components is replaced afterwards.
+
+    Splits are opened on first use. All that is slow is cached under a file lock, so any number of ranks
+    and jobs may do that at once. A role is `train`, `dev`, `test` or `predict`, which reads the test splits
+    and needs no transcripts.
+    """
+
+    item_name: ClassVar[str] = "utterances"
+
+    def __init__(
+        self,
+        *,
+        corpus: Any,
+        splits: Splits,
+        batching: Rule | None = None,
+        sampler: Sampler | None = None,
+        filter: Filter | None = None,
+        loader: LoaderSettings | None = None,
+        seed: int = 0,
+        cache_dir: str | Path | None = None,
+        on_change: str = "error",
+    ) -> None:
+        check_choice("resume.on_change", on_change, ("error", "new_epoch"))
+        self.corpus, self.splits, self.seed, self.on_change = corpus, splits, seed, on_change
+        self.batching, self.sampler = batching or Budget(), sampler or Balanced()
+        self.filter, self.loader = filter or Filter(), loader or LoaderSettings()
+        self.cache = Cache(cache_dir)
+        if not isinstance(self.batching, Rule) or not isinstance(self.sampler, Sampler):
+            raise ConfigError("A batching rule needs train_batches and eval_batches, and a sampler needs deal.")
+        # Taken before they are used, as using them may change what they hold.
+        self._own_settings = {"batching rule": hidden_state(self.batching), "sampler": hidden_state(self.sampler)}
+        self._opened: dict[str, S] = {}
+
+    @abstractmethod
+    def _open(self, entry: str) -> S: ...
+
+    @abstractmethod
+    def sizes(self, rows: Rows[S], role: str) -> Sizes: ...
+
+    @abstractmethod
+    def source(self, rows: Rows[S], role: str) -> "Source[S]":
+        """Return what loads these rows, first preparing whatever it reads from."""
+
+    def facts(self, roles: Sequence[str]) -> dict[str, str]:
+        """Return this kind of data's own lines of the summary."""
+        return {}
+
+    def blueprint(self, split: S) -> Blueprint | None:
+        """Return how to build the split's store, if it has one that can be built here."""
+        return None
+
+    @property
+    def has_tokenizer(self) -> bool:
+        """Whether there is one, or text to learn it from."""
+        return False
+
+    def tokenizer_fingerprint(self) -> str | None:
+        return None
+
+    def saved_inputs(self) -> dict[str, Any]:
+        """Return what a model's inputs and ids mean, as plain values for its checkpoint."""
+        return {}
+
+    def check_early(self, roles: Sequence[str]) -> None:
+        """Raise now for what would spoil a long run later, such as a missing file. A plan does not mind."""
+
+    def quicker_loading(self) -> str:
+        """Return an override that lightens each worker's job, if there is one."""
+        return ""
+
+    def _speeds(self) -> Sequence[float]:
+        return (1.0,)
+
+    def _perturb(self, sizes: Sizes, speeds: np.ndarray) -> Sizes:
+        return sizes
+
+    def _ctc_frames(self, rows: Rows[S]) -> np.ndarray | None:
+        return None
+
+    def _more_identity(self) -> dict[str, Any]:
+        """Return what else a resume must find unchanged. A checkpoint that lacks a key does not mind it."""
+        return {}
+
+    def entries(self, role: str) -> list[str]:
+        return self.splits.entries("test" if role == "predict" else role)
+
+    def split(self, entry: str) -> S:
+        if entry not in self._opened:
+            self._opened[entry] = self._open(entry)
+        return self._opened[entry]
+
+    def rows(self, role: str) -> Rows[S]:
+        if role == "train" and not self.entries(role):
+            raise ConfigError("corpus.train is empty. Name the splits to train on: 'corpus.train=[...]'.")
+        return Rows([self.split(entry) for entry in self.entries(role)])
+
+    def opened(self, roles: Sequence[str]) -> list[S]:
+        """Return each split that has one of the roles, once."""
+        return list({id(s): s for role in roles if self.entries(role) for s in self.rows(role).splits}.values())
+
+    def any_entry(self) -> str:
+        """Return a split that is open already or else the first that is named, to take sizes from."""
+        return next(iter(self._opened or self.splits.all_entries()))
+
+    @cached_property
+    def selection(self) -> Selection:
+        rows = self.rows("train")
+        plain = self.sizes(rows, "train")
+        fastest, slowest = (
+            self._perturb(plain, np.array(speed)) if speed != 1 else plain
+            for speed in (max(self._speeds()), min(self._speeds()))
+        )
+        return select(
+            rows, self.filter.rejections(plain, fastest, slowest, self._ctc_frames(rows)), self.batching, slowest
+        )
+
+    @cached_property
+    def planner(self) -> Planner:
+        rows, kept = self.rows("train"), self.selection.kept
+        spans = [range(*kept.searchsorted([span.start, span.stop])) for span in rows.spans]
+        weights = list(zip(spans, self.splits.weights or (), strict=False))
+        if weights and not any(span and weight for span, weight in weights):
+            raise ConfigError("corpus.weights leaves nothing to train on. Give a split a weight above 0.")
+        sizes = self.sizes(rows, "train").take(kept)
+        draws = Draws(kept, sizes, seed=self.seed, speeds=self._speeds(), perturb=self._perturb, weights=weights)
+        return Planner(self._rule_for(sizes), self.sampler, draws, seed=self.seed)
+
+    @cached_property
+    def states(self) -> StateFormat:
+        batching = settings_of(self.batching) | {
+            "sampler": settings_of(self.sampler)["kind"],
+            "seed": self.seed,
+            "speeds": list(map(float, self._speeds())),
+            "weights": list(map(float, self.splits.weights or ())),
+        }
+        identity = {
+            "corpus": fingerprint([split.fingerprint for split in self.rows("train").splits]),
+            "tokenizer": self.tokenizer_fingerprint(),
+            "batching": batching,
+            "selection": fingerprint(self.selection.kept, self.planner.draws.ceiling.extents.astype(np.int64)),
+        }
+        own = {f"settings of your {name}": digest for name, digest in self._own_settings.items() if digest}
+        return StateFormat(identity | own | self._more_identity(), self.on_change)
+
+    def identity(self, roles: Sequence[str]) -> dict[str, Any]:
+        """Return what all ranks must agree on."""
+        evaluated = [(split.name, split.fingerprint) for split in self.opened([r for r in roles if r != "train"])]
+        eval_size = {"size": getattr(self.batching, "eval_batch_size", 0)}
+        return (self.states.identity if "train" in roles and self.entries("train") else {}) | {
+            "evaluation corpus": fingerprint(evaluated),
+            "tokenizer": None if "predict" in roles else self.tokenizer_fingerprint(),
+            "evaluation batching": settings_of(self.batching) | eval_size,
+        }
+
+    def evaluation_plan(self, role: str, world_size: int) -> Plan:
+        rows = self.rows(role)
+        sizes = self.sizes(rows, role) if rows.splits else Sizes(lengths=np.empty(0), extents=np.empty(0))
+        return evaluation_plan(self._rule_for(sizes), sizes, rows.spans, world_size)
+
+    def prepare(self, roles: Sequence[str]) -> None:
+        for role in filter(self.entries, roles):
+            self.source(self.rows(role), role)
+
+    def train_loader(self, ranks: "Ranks", start: Position, on_batch: "OnBatch") -> "TrainLoader":
+        from asrdata.loading.training import TrainLoader
+
+        source = self.source(self.rows("train"), "train")
+        return TrainLoader(
+            source, self.loader, ranks, planner=self.planner, start=start, states=self.states, on_batch=on_batch
+        )
+
+    def eval_loader(self, role: str, ranks: "Ranks") -> "EvalLoader":
+        from asrdata.loading.loader import EvalLoader
+
+        return EvalLoader(self.source(self.rows(role), role), self.loader, ranks, partial(self.evaluation_plan, role))
+
+    def _rule_for(self, sizes: Sizes) -> Rule:
+        return self.batching if sizes.groups is None else Grouped(self.batching)

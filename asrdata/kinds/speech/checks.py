@@ -1,0 +1,43 @@
+"""What a speech pipeline refuses before it loads anything."""
+
+from pathlib import Path
+
+import numpy as np
+
+from asrdata.augment import Augment
+from asrdata.corpora.manifest_files import ManifestFiles
+from asrdata.corpora.scan import first_duplicate
+from asrdata.errors import ConfigError, DataError
+from asrdata.features import FeaturePipeline
+from asrdata.kinds.speech.rows import SpeechSplit
+from asrdata.loading.rows import Rows
+
+
+def check_augmentation(augment: Augment, features: FeaturePipeline, has_waves: bool, stretches: bool) -> None:
+    resamples = set(augment.speed_factors) != {1} and not stretches
+    if (resamples or augment.waveform_transforms) and not has_waves:
+        what = "augment.waveform_transforms" if augment.waveform_transforms else "Speed perturbation"
+        remedies = ["store.content=waveforms"] if features.needs_audio else []
+        remedies += ["augment.waveform_transforms=[]" if augment.waveform_transforms else "augment.speed_method=stretch"]
+        raise ConfigError(f"{what} needs the waveform, but only features are stored. Set {' or '.join(remedies)}.")
+    if augment.feature_transforms and features.compute_on == "accelerator":
+        raise ConfigError("augment.feature_transforms run in the workers. Set features.compute_on=cpu.")
+
+
+def check_distinct_ids(rows: Rows[SpeechSplit]) -> None:
+    if len(rows.splits) < 2:
+        return
+    if (row := first_duplicate(np.concatenate([split.manifest.id_hashes for split in rows.splits]))) is not None:
+        raise DataError(
+            f"The id {rows.id(row)} of {rows.locate(row)[0].name} is a duplicate of one in another training split. "
+            "Give them ids of their own, or use corpus=mix, which prefixes them."
+        )
+
+
+def check_files_exist(split: SpeechSplit) -> None:
+    if missing := [file for file in split.manifest.files() if not Path(file).exists()]:
+        is_listed = isinstance(split.listing.corpus, ManifestFiles)
+        raise DataError(
+            f"The audio file {missing[0]} does not exist ({len(missing):,} of {split.name} are missing). "
+            f"Relative paths start from {'the manifest, or corpus.audio_dir' if is_listed else 'corpus.root'}."
+        )

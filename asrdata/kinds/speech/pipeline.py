@@ -1,0 +1,206 @@
+"""From a corpus of speech to batches."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from asrdata.augment import Augment
+from asrdata.batching import Sizes
+from asrdata.corpora.manifest import Manifest
+from asrdata.corpora.scan import scan
+from asrdata.corpora.values import Column, require_column
+from asrdata.errors import ConfigError, DataError
+from asrdata.features.pipeline import FeaturePipeline, Statistics
+from asrdata.features.saved import features_to_saved
+from asrdata.kinds.speech import checks
+from asrdata.kinds.speech.labels import Labels, tokenize_split
+from asrdata.kinds.speech.readers import Reader, corpus_reader
+from asrdata.kinds.speech.rows import SpeechSplit
+from asrdata.kinds.speech.sizes import at_speeds, speech_sizes
+from asrdata.kinds.speech.statistics import global_statistics, stored_statistics
+from asrdata.kinds.speech.storing import SpeechStores
+from asrdata.kinds.tokenizing import TokenizingPipeline
+from asrdata.loading.rows import Rows
+from asrdata.stores import LmdbStore
+from asrdata.stores.build import Blueprint
+from asrdata.text.none import NoTokenizer
+from asrdata.text.tokenized import Tokenized
+
+if TYPE_CHECKING:
+    from asrdata.kinds.speech.source import SpeechSource
+
+
+class SpeechPipeline(TokenizingPipeline[SpeechSplit]):
+    """Gives `SpeechBatch`es. `statistics`, such as a checkpoint's, are used instead of measuring any."""
+
+    def __init__(
+        self,
+        *,
+        features: FeaturePipeline | None = None,
+        augment: Augment | None = None,
+        store: LmdbStore | None = None,
+        statistics: Statistics | None = None,
+        **common: Any,
+    ) -> None:
+        super().__init__(**common)
+        self.features, self.augment, self.store = features or FeaturePipeline(), augment or Augment(), store
+        if not isinstance(self.augment, Augment):
+            raise ConfigError("Name your own transform in augment.waveform_transforms or augment.feature_transforms.")
+        self.stores = SpeechStores(store, self.features, self.cache) if store else None
+        self._given_statistics = statistics
+        self._tokenized_splits: dict[str, Tokenized] = {}
+        has_waves = self.stores.holds_waves if self.stores else self.features.needs_audio
+        checks.check_augmentation(self.augment, self.features, has_waves, self._stretches)
+
+    @property
+    def feature_dim(self) -> int:
+        return self._base_dim * (1 + self.features.deltas)
+
+    @cached_property
+    def statistics(self) -> Statistics | None:
+        """What `features.normalize=global` or `stored` uses."""
+        if self._given_statistics or self.features.normalize not in ("global", "stored"):
+            return self._given_statistics
+        if self.features.normalize == "stored":
+            return stored_statistics(self.corpus, self.features, self.feature_dim)
+        rows = self.rows("train")
+        return global_statistics(rows, self.readers(rows), self.selection.kept, self.features, self.cache)
+
+    def sizes(self, rows: Rows[SpeechSplit], role: str) -> Sizes:
+        return speech_sizes(rows, self.features, self.labels(rows, role))
+
+    def readers(self, rows: Rows[SpeechSplit]) -> list[Reader]:
+        return [self.stores.reader(s) if self.stores else corpus_reader(s, self.features) for s in rows.splits]
+
+    def labels(self, rows: Rows[SpeechSplit], role: str) -> Labels:
+        """Predicting needs none, so it gets them only where every row has a transcript and there is a tokenizer."""
+        if role == "predict" and not (self.has_tokenizer and all(s.manifest.has_text.all() for s in rows.splits)):
+            none = NoTokenizer()
+            return Labels(rows, none, [tokenize_split(s, s.manifest.texts.texts(), none, self.cache) for s in rows.splits])
+        return Labels(rows, self.tokenizer, list(map(self._tokenized, rows.splits)))
+
+    def source(self, rows: Rows[SpeechSplit], role: str) -> "SpeechSource":
+        if role == "train":
+            checks.check_distinct_ids(rows)
+        self.labels(rows, role)  # refused, if at all, before hours go into a store
+        readers = self.readers(rows)
+        return self.source_with(rows, role, readers, self.statistics if rows.splits else None)
+
+    def source_with(
+        self, rows: Rows[SpeechSplit], role: str, readers: Sequence[Reader], statistics: Statistics | None
+    ) -> "SpeechSource":
+        """Return a source that reads whatever it is given, building no store and no statistics."""
+        from asrdata.kinds.speech.accelerator import WaveSource
+        from asrdata.kinds.speech.source import SpeechSource
+
+        return (WaveSource if self.features.compute_on == "accelerator" else SpeechSource)(
+            rows=rows,
+            training=role == "train",
+            seed=self.seed,
+            readers=readers,
+            features=self.features,
+            labels=self.labels(rows, role),
+            base_dim=self._base_dim,
+            columns={name: self._columns(name, rows.splits) for name in self.splits.columns},
+            statistics=statistics,
+            augment=self.augment if role == "train" else Augment(),
+            stretches=self._stretches,
+        )
+
+    def check_early(self, roles: Sequence[str]) -> None:
+        for split in self.rows("train").splits if "train" in roles and self._needs_transcripts else ():
+            if not self._tokenized(split).ctc_frames.any():
+                raise DataError(f"Every transcript of {split.name} is empty. Is corpus.text_column right?")
+        if not self.stores:
+            for split in self.opened([role for role in roles if role != "train" or self.loader.on_error == "stop"]):
+                checks.check_files_exist(split)
+
+    def facts(self, roles: Sequence[str]) -> dict[str, str]:
+        features, splits = self.features, self.opened(roles)
+        facts = {
+            "features": f"{features.name} of size {self.feature_dim}, {features.deltas} deltas, "
+            f"normalisation: {features.normalize}, computed on: {features.compute_on}"
+        }
+        used = {column.further for name in self.splits.columns for column in self._columns(name, splits)}
+        if self.splits.columns:
+            facts["columns"] = ", ".join(self.splits.columns)
+        if unused := dict.fromkeys(n for split in splits for n in split.manifest.column_names if n not in used):
+            facts["unused columns"] = f"{', '.join(unused)} (corpus.columns puts them into batches)"
+        facts |= self.stores.facts(splits) if self.stores else {}
+        return facts | (super().facts(roles) if self._needs_transcripts and "predict" not in roles else {})
+
+    def blueprint(self, split: SpeechSplit) -> Blueprint | None:
+        return self.stores.blueprint(split) if self.stores and not split.stand_in else None
+
+    def saved_inputs(self) -> dict[str, Any]:
+        return super().saved_inputs() | {"features": features_to_saved(self.features, self.statistics)}
+
+    def quicker_loading(self) -> str:
+        return "store=lmdb" if self.store is None else ""
+
+    def _open(self, entry: str) -> SpeechSplit:
+        name, listing = self.splits.name(entry), self.listing(entry)
+        manifest, copy = self.stores.open_split(name, listing) if self.stores else (scan(listing, self.cache), None)
+        if manifest.holds_features == self.features.needs_audio:
+            held, remedy = ("features", "precomputed") if manifest.holds_features else ("audio", "fbank")
+            raise ConfigError(f"The split {name} holds {held}, which these features cannot use. Set features={remedy}.")
+        return SpeechSplit(
+            name=name,
+            fingerprint=manifest.fingerprint,
+            excluded=manifest.table.meta["excluded"],
+            listing=listing,
+            manifest=manifest,
+            stand_in=copy,
+        )
+
+    def _columns(self, name: str, splits: Sequence[SpeechSplit]) -> list[Column]:
+        """Some splits may lack a column, but not all that are named."""
+        columns = [Column.named(split.manifest, name) for split in splits]
+        if splits and not any(column.exists for column in columns):
+            require_column("corpus.columns", name, [self.split(entry).manifest for entry in self.splits.all_entries()])
+        return columns
+
+    def _texts(self, entry: str) -> tuple[str, Iterable[str]]:
+        split = self.split(entry)
+        split.manifest.require_transcripts()
+        return split.fingerprint, self._transcripts(split.manifest)
+
+    def _any_manifest(self) -> Manifest:
+        return self.split(self.any_entry()).manifest
+
+    def _tokenized(self, split: SpeechSplit) -> Tokenized:
+        if split.name not in self._tokenized_splits:
+            if self._needs_transcripts:
+                split.manifest.require_transcripts()
+            transcripts = self._transcripts(split.manifest)
+            self._tokenized_splits[split.name] = tokenize_split(split, transcripts, self.tokenizer, self.cache)
+        return self._tokenized_splits[split.name]
+
+    def _ctc_frames(self, rows: Rows[SpeechSplit]) -> np.ndarray:
+        return self.labels(rows, "train").ctc_frames()
+
+    def _speeds(self) -> Sequence[float]:
+        return self.augment.speed_factors
+
+    def _perturb(self, sizes: Sizes, speeds: np.ndarray) -> Sizes:
+        return at_speeds(sizes, speeds, self.features, self._stretches)
+
+    @property
+    def _needs_transcripts(self) -> bool:
+        return not isinstance(self.given_tokenizer, NoTokenizer)
+
+    @cached_property
+    def _base_dim(self) -> int:
+        if self.features.needs_audio:
+            return self.features.extractor_size()
+        split = self.split(self.any_entry())
+        reader = self.stores.reader(split) if self.stores and split.stand_in else corpus_reader(split, self.features)
+        return reader.read(0).shape[1]
+
+    @property
+    def _stretches(self) -> bool:
+        """Samples, and frames that are padded to a fixed length, are always resampled instead."""
+        has_plain_frames = self.features.unit == "frames" and not self.features.padded_seconds
+        return self.augment.use_speed and self.augment.speed_method == "stretch" and has_plain_frames

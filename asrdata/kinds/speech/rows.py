@@ -1,0 +1,21 @@
+"""An opened split of speech."""
+
+from dataclasses import dataclass
+
+from asrdata.corpora.listing import Listing
+from asrdata.corpora.manifest import Manifest
+from asrdata.loading.rows import Split
+from asrdata.stores.store import Store
+
+
+@dataclass(kw_only=True)
+class SpeechSplit(Split):
+    listing: Listing
+    manifest: Manifest
+    stand_in: Store | None = None  # a copied store, where the audio is not here
+
+    def __len__(self) -> int:
+        return len(self.manifest)
+
+    def id(self, row: int) -> str:
+        return self.manifest.ids.text(row)

@@ -1,0 +1,111 @@
+"""What speech and text share: a corpus of transcripts, and a tokenizer that may have to be learned."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import chain
+from typing import Any
+
+from asrdata.corpora.corpus import Corpus
+from asrdata.corpora.listing import Listing
+from asrdata.corpora.manifest import Manifest
+from asrdata.corpora.mix import Mix
+from asrdata.kinds.pipeline import Pipeline
+from asrdata.errors import ConfigError
+from asrdata.loading.rows import S
+from asrdata.own_classes import hidden_state
+from asrdata.text.saved import to_saved
+from asrdata.text import CharacterTokenizer, Tokenizer
+from asrdata.text.slots import SlotTokenizer
+from asrdata.text.tokenized import Tokenized, learn
+from asrdata.text.tokenizer import AdaptedTokenizer
+
+
+class TokenizingPipeline(Pipeline[S]):
+    """`text_settings` gives a corpus in a mix, by its name, a `case` and `strip_punctuation` of its own."""
+
+    def __init__(
+        self, *, tokenizer: Any = None, text_settings: Mapping[str, Mapping[str, Any]] | None = None, **common: Any
+    ) -> None:
+        super().__init__(**common)
+        if not isinstance(self.corpus, Corpus | Mix):
+            raise ConfigError(
+                f"corpus: {type(self.corpus).__name__} has no transcripts to read. Choose another corpus, or the "
+                "matching kind of data, such as data=chain or data=paired."
+            )
+        tokenizer = CharacterTokenizer() if tokenizer is None else tokenizer
+        self.given_tokenizer = tokenizer if isinstance(tokenizer, Tokenizer) else AdaptedTokenizer(tokenizer)
+        self.text_settings = text_settings or {}
+        self._own_settings["tokenizer"] = None if isinstance(tokenizer, Tokenizer) else hidden_state(tokenizer)
+
+    @abstractmethod
+    def _texts(self, entry: str) -> tuple[str, Iterable[str]]:
+        """Return a fingerprint of a split's text, and the text, which is read only if it is iterated."""
+
+    @abstractmethod
+    def _tokenized(self, split: S) -> Tokenized: ...
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        """The tokenizer, learned from the training text on first use unless it has a vocabulary."""
+        tokenizer, entries = self.given_tokenizer, self.entries("train")
+        if isinstance(tokenizer, SlotTokenizer) and not tokenizer.slots:
+            tokenizer.set_slots(self._slot_names())
+        if tokenizer.learning is not None:
+            if not entries:
+                raise ConfigError("corpus.train is empty, so no tokenizer can be learned. Set tokenizer.path.")
+            keys, texts = zip(*map(self._texts, entries), strict=True)
+            learn(tokenizer, chain.from_iterable(texts), keys, self.cache)
+        return tokenizer
+
+    @property
+    def vocab_size(self) -> int:
+        return self.tokenizer.vocab_size
+
+    @property
+    def has_tokenizer(self) -> bool:
+        return self.given_tokenizer.learning is None or bool(self.entries("train"))
+
+    def tokenizer_fingerprint(self) -> str:
+        return self.tokenizer.fingerprint()
+
+    def saved_inputs(self) -> dict[str, Any]:
+        return {"tokenizer": to_saved(self.tokenizer)}
+
+    def listing(self, entry: str) -> Listing:
+        excluded = self.splits.excluded_ids
+        if isinstance(self.corpus, Mix):
+            name, corpus, split = self.corpus.route(entry)
+            return Listing(corpus=corpus, split=split, id_prefix=f"{name}/", excluded_ids=excluded)
+        return Listing(corpus=self.corpus, split=entry, excluded_ids=excluded)
+
+    def facts(self, roles: Sequence[str]) -> dict[str, str]:
+        rates = []
+        for split in self.opened(roles):
+            tokenized = self._tokenized(split)
+            spoken = len(tokenized.tokens.values) - len(tokenized) * (self.tokenizer.eos_id is not None)
+            rates.append(f"{tokenized.unknown / max(spoken, 1):.2%} in {split.name}")
+        kind = type(self.tokenizer).__name__
+        return {"vocabulary": f"{self.vocab_size:,} ids ({kind})", "unknown tokens": ", ".join(rates)}
+
+    @abstractmethod
+    def _any_manifest(self) -> Manifest | None: ...
+
+    def _slot_names(self) -> list[str]:
+        manifest = self._any_manifest()
+        if manifest is None or not manifest.slot_names:
+            raise self.no_slots()
+        return manifest.slot_names
+
+    def _transcripts(self, manifest: Manifest) -> Iterator[str]:
+        if not isinstance(self.given_tokenizer, SlotTokenizer):
+            return manifest.texts.texts()
+        if not manifest.slot_names:
+            raise self.no_slots()
+        return (manifest.transcript(row, with_slots=True) for row in range(len(manifest)))
+
+    def no_slots(self) -> ConfigError:
+        return ConfigError(
+            f"{type(self.given_tokenizer).__name__} needs slot labels, but this corpus has no slots. Use "
+            "corpus=snips, or a plain tokenizer such as tokenizer=character."
+        )

@@ -1,0 +1,75 @@
+"""Starting one process per device for a job.
+
+Lightning's own launcher runs the whole command line again in each rank, which in a sweep repeats every
+job and makes a folder for each. These ranks get the one job's settings instead, and end with it.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from lightning_fabric.plugins.environments.lightning import find_free_network_port
+from pytorch_lightning import Trainer
+
+from asrdata.errors import AsrDataError
+from asrdata.runtime.job import Job, read_result
+from asrdata.parallel import available_cores
+
+_POLL_SECONDS = 0.1
+_GRACE_SECONDS = 5  # for the rank with the real cause to report it, once another has failed
+
+
+def needs_ranks(trainer: Trainer) -> bool:
+    """Whether the Trainer wants several processes and no launcher, such as torchrun, has started them."""
+    environment = getattr(trainer.strategy, "cluster_environment", None)
+    wants_several = trainer.num_devices * trainer.num_nodes > 1
+    return wants_several and environment is not None and not environment.creates_processes_externally
+
+
+def run_ranks(job: Job, trainer: Trainer) -> dict[str, Any]:
+    devices, node = trainer.num_devices, int(os.environ.get("NODE_RANK", 0))
+    defaults = {
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(find_free_network_port()),
+        "OMP_NUM_THREADS": str(max(available_cores() // devices, 1)),
+    }
+    shared = defaults | os.environ | {"NODE_RANK": str(node), "WORLD_SIZE": str(devices * trainer.num_nodes)}
+    shared["PYTHONPATH"] = os.pathsep.join(path or "." for path in sys.path)
+    with tempfile.TemporaryDirectory() as scratch:
+        order = {"values": job.settings.values, "given": job.settings.given, "folder": str(job.folder)}
+        order["chosen"] = sorted(job.settings.chosen)
+        Path(scratch, "job.json").write_text(json.dumps(order), encoding="utf-8")
+        ranks = [
+            subprocess.Popen(
+                [sys.executable, "-m", "asrdata.runtime.rank", scratch],
+                env=shared | {"LOCAL_RANK": str(rank), "RANK": str(node * devices + rank)},
+                stdin=subprocess.PIPE,
+            )
+            for rank in range(devices)
+        ]
+        try:
+            statuses = _wait(ranks)
+        finally:
+            for process in ranks:
+                process.kill()
+                process.communicate()
+        for rank in range(devices):
+            if failure := read_result(Path(scratch, str(rank))):
+                raise AsrDataError(failure["error"])
+    if any(statuses):
+        raise AsrDataError(f"A rank failed; the ranks ended with the statuses {statuses}. Its output is above.")
+    return read_result(job.folder) or {}
+
+
+def _wait(ranks: list[subprocess.Popen]) -> list[int | None]:
+    deadline = float("inf")
+    while None in (statuses := [process.poll() for process in ranks]) and time.monotonic() < deadline:
+        if any(statuses):
+            deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
+        time.sleep(_POLL_SECONDS)
+    return statuses
