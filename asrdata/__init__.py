@@ -8,11 +8,11 @@ from asrdata.errors import AsrDataError, ConfigError, DataError, ResumeError
 if TYPE_CHECKING:
     from asrdata.config.compose import load
     from asrdata.kinds.chain.batch import ChainBatch
+    from asrdata.kinds.inputs import load_features, load_tokenizer
     from asrdata.kinds.paired.batch import PairedBatch
     from asrdata.kinds.speech.batch import SpeechBatch
     from asrdata.kinds.text.batch import TextBatch
     from asrdata.metrics import ErrorRate, Perplexity, SlotScores
-    from asrdata.kinds.inputs import load_features, load_tokenizer
 
 __all__ = [
     "AsrDataError",

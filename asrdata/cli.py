@@ -18,8 +18,8 @@ from omegaconf import DictConfig
 from asrdata.config.chosen import chosen_keys, override_keys
 from asrdata.config.settings import config_groups, packaged_choices, resolve
 from asrdata.errors import AsrDataError
-from asrdata.runtime.job import Job, calm_garbage_collector, global_rank, record_failure, run_job
 from asrdata.reports.sweep import report_sweep
+from asrdata.runtime.job import Job, calm_garbage_collector, global_rank, record_failure, run_job
 
 log = logging.getLogger(__name__)
 

@@ -117,7 +117,9 @@ def _is_editable(kind: type) -> bool:
     """Whether a base class is of the user's own writing, and not Python's, asrdata's or an installed library's."""
     with suppress(TypeError, OSError):
         file = inspect.getfile(kind)
-        return is_own(kind) and "site-packages" not in file and not file.startswith(inspect.__file__[: -len("inspect.py")])
+        return (
+            is_own(kind) and "site-packages" not in file and not file.startswith(inspect.__file__[: -len("inspect.py")])
+        )
     return kind.__module__ == "__main__"
 
 
@@ -126,7 +128,9 @@ def _code(kind: type) -> str:
         return fingerprint(inspect.getsource(kind))
     except (OSError, TypeError):  # as in a notebook
         members = {n: m for n, m in vars(kind).items() if isinstance(m, FunctionType) or plain(m) is not ...}
-        codes = {n: m.__code__ if isinstance(m, FunctionType) else m for n, m in members.items() if n != "__firstlineno__"}
+        codes = {
+            n: m.__code__ if isinstance(m, FunctionType) else m for n, m in members.items() if n != "__firstlineno__"
+        }
         return fingerprint(kind.__qualname__, _Walk().digest(codes))
 
 
@@ -176,7 +180,13 @@ def _pieces(value: Any) -> list[Any]:
     if isinstance(value, FunctionType):
         cells = [cell.cell_contents for cell in value.__closure__ or ()]
         constants = [value.__globals__.get(name) for name in value.__code__.co_names]
-        return [value.__code__, value.__defaults__, value.__kwdefaults__, cells, [c for c in constants if plain(c) is not ...]]
+        return [
+            value.__code__,
+            value.__defaults__,
+            value.__kwdefaults__,
+            cells,
+            [c for c in constants if plain(c) is not ...],
+        ]
     try:
         reduced = value.__reduce_ex__(4)
     except Exception:  # each library raises what it likes

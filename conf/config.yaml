@@ -43,6 +43,9 @@ corpus:
   balance_by: null # split, language or a column: sample its groups by their hours to the power 1 / temperature
   temperature: null # 1 keeps the groups' shares, and a large one evens them out
   index_dir: null # shards: a folder or URL that keeps their indexes for other machines
+  index_jobs: 1 # shards: jobs that share the indexing
+  index_job: null # shards, task=prepare: index only this job's share, counted from 0
+  recheck: false # look at every file at the start, not only at the folders, the lists and a sample of over 1,000
   download: false # librispeech: fetch missing splits
   url: https://www.openslr.org/resources/12 # librispeech: where the archives and md5sum.txt are
   dev_speakers: 5 # an4: training speakers held out as dev
@@ -93,7 +96,7 @@ features:
   normalize: utterance # utterance, global (training frames), stored (deepspeech.torch's mean_std) or none
   compute_on: cpu # cpu (in the workers) or accelerator (on the Trainer's device)
   sample_rate: 16000 # Hz; other audio is resampled
-  num_bins: 80 # mel bins
+  num_bins: 80 # mel bins; model takes them from the Whisper model in recipe.pretrained
   num_ceps: 13 # mfcc: coefficients
   cepstral_lifter: 22 # mfcc: 0 is off
   frame_length_ms: 25
@@ -139,7 +142,11 @@ batching:
   order: ascending # sorted: ascending or descending
   eval_batch_size: null # rows; null is the budget or batch_size
   pack: false # in training, join utterances into rows that fill the features' fixed length
+  pack_seconds: null # pack: the longest row; null is the features' fixed length
   unpacked_fraction: 0.0 # pack: the share of the rows that hold one utterance
+  windowed: null # keep each rank within a few chunks at a time; null: where chunks are fetched whole, or as the resumed run did
+  window_chunks: 32 # windowed: chunks that a rank shuffles and batches together
+  window_megabytes: 1024 # windowed: fewer chunks, where they would hold more than this
 
 # Filters apply to training only.
 filter:
@@ -166,6 +173,11 @@ loader:
   start_method: null # fork, spawn or forkserver; null is the process's own
   on_error: stop # for a file that goes bad in training: stop or skip
   max_skipped: 100 # items per rank, beyond which skip stops too
+  spool_dir: null # a local folder for fetched chunks of shards; null is the temporary folder
+  spool_gb: 20 # the most that a rank keeps there
+  retries: 5 # of a request that timed out, got 5xx or 429, or was cut short
+  timeout_seconds: 30 # of silence from a server
+  fetch_threads: 8 # per rank, fetching chunks ahead
 
 resume:
   dir: null # the job's folder, from which the same command goes on by itself after any kill

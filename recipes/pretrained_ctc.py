@@ -1,6 +1,5 @@
 """`recipe=pretrained_ctc`."""
 
-import math
 from typing import Any
 
 import numpy as np

@@ -41,7 +41,12 @@ EXPECTED = {"1-2-0": "ONE", "1-2-1": "TWO WORDS", "1-2-2": "THREE"}
 @pytest.mark.parametrize("inner", ["", "LibriSpeech"])
 def test_real_librispeech(shared, inner):
     data = asrdata.load("corpus=librispeech", "corpus.test=[test-other,test-clean]", {"corpus.root": shared / inner})
-    assert [len(part) for role in ("train", "dev", "test") for part in data.pipeline.rows(role).splits] == [251, 7, 100, 4]
+    assert [len(part) for role in ("train", "dev", "test") for part in data.pipeline.rows(role).splits] == [
+        251,
+        7,
+        100,
+        4,
+    ]
     assert sum(len(text.split()) for text in data.pipeline.rows("test").splits[0].manifest.texts.texts()) == 1892
 
 

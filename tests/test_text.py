@@ -98,7 +98,9 @@ def test_the_recipe_beats_a_unigram_model_on_real_text(shared, tmp_path):
         "corpus.test=[]",
     ]
     data = asrdata.load(*overrides)
-    train, dev = (Counter(data.pipeline.rows(role).splits[0].tokenized.tokens.values.tolist()) for role in ("train", "dev"))
+    train, dev = (
+        Counter(data.pipeline.rows(role).splits[0].tokenized.tokens.values.tolist()) for role in ("train", "dev")
+    )
     loss = -sum(
         count * math.log((train[token] + 1) / (train.total() + data.vocab_size)) for token, count in dev.items()
     )

@@ -9,8 +9,8 @@ from asrdata.checking.problem import Problem, kind_of
 from asrdata.checking.text import text_problems
 from asrdata.corpora.corpus import Utterance
 from asrdata.corpora.scan import pairing_fault
-from asrdata.kinds.speech.pipeline import SpeechPipeline
 from asrdata.errors import DataError
+from asrdata.kinds.speech.pipeline import SpeechPipeline
 from asrdata.parallel import map_threads
 
 

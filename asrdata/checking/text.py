@@ -7,8 +7,8 @@ import numpy as np
 from asrdata.checking.entry import Entry
 from asrdata.checking.problem import Problem
 from asrdata.corpora.corpus import Utterance
-from asrdata.kinds.speech.pipeline import SpeechPipeline
 from asrdata.errors import DataError
+from asrdata.kinds.speech.pipeline import SpeechPipeline
 from asrdata.tables import Ragged
 from asrdata.text import Tokenizer
 from asrdata.text.slots import SlotTokenizer

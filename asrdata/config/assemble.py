@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from asrdata.batching import Packing, Windows
 from asrdata.config.effects import switched_off
 from asrdata.config.groups import build_choice, build_group, unasked
 from asrdata.config.instantiate import call, find_target, parameters
@@ -20,6 +21,7 @@ from asrdata.kinds.pipeline import Pipeline
 from asrdata.kinds.selection import Filter
 from asrdata.kinds.speech.pipeline import SpeechPipeline
 from asrdata.loading import LoaderSettings
+from asrdata.pretrained import whisper_config
 from asrdata.text.none import NoTokenizer
 
 if TYPE_CHECKING:
@@ -64,6 +66,7 @@ class _Assembly:
         self.settings, self.values, self.for_recipe, self.ready = settings, settings.values, for_recipe, ready
         self.saved = SavedInputs.read(self.values["init_from"]) if self.values["init_from"] else None
         self.corpus_and_splits, self.inputs = cache(self._corpus_and_splits), cache(self._inputs)
+        self.batching = cache(self._batching)
 
     def build(self, target: Callable[..., Any]) -> Any:
         settings, values = self.settings, self.values
@@ -82,7 +85,9 @@ class _Assembly:
             "splits": lambda: settings.objects.get("splits") or self.corpus_and_splits()[1],
             "text_settings": self._text_settings,
             "statistics": lambda: self.inputs()[1],
-            "batching": lambda: build_choice(settings, "batching"),
+            "batching": lambda: self.batching()[0],
+            "packing": lambda: self.batching()[1],
+            "windows": lambda: self.batching()[2],
             "sampler": lambda: build_choice(settings, "sampler"),
             "filter": self._filter,
             "loader": lambda: settings.objects.get("loader") or build_group(settings, "loader", LoaderSettings)[0],
@@ -112,14 +117,23 @@ class _Assembly:
         parts = {}
         for name, part in section["parts"].items():
             key = f"corpus.parts.{name}"
-            parts[name] = call(find_target(part, key), part, key, _TEXT_KEYS, context) if isinstance(part, dict) else part
+            parts[name] = (
+                call(find_target(part, key), part, key, _TEXT_KEYS, context) if isinstance(part, dict) else part
+            )
         splits = build_group(settings, "corpus", Splits)[0]
         settings.ignored.discard("corpus.parts")
         return Mix(parts=parts), splits
 
+    def _batching(self) -> list[Any]:
+        given = self.settings.objects.get("batching")
+        rule = _constant(given) if given else find_target(self.values["batching"], "batching")
+        return build_group(self.settings, "batching", rule, Packing, Windows)
+
     def _text_settings(self) -> dict[str, dict[str, Any]]:
         parts = {name: part for name, part in (self.values["corpus"]["parts"] or {}).items() if isinstance(part, dict)}
-        own = {name: {key: part[key] for key in _TEXT_KEYS if part.get(key) is not None} for name, part in parts.items()}
+        own = {
+            name: {key: part[key] for key in _TEXT_KEYS if part.get(key) is not None} for name, part in parts.items()
+        }
         return {name: some for name, some in own.items() if some}
 
     def _tokenizer(self) -> Any:
@@ -154,6 +168,8 @@ class _Assembly:
         if isinstance(given := settings.objects.get("features"), FeaturePipeline):
             settings.ignored.add("features")
             return given
+        if section["num_bins"] == "model":
+            section["num_bins"] = whisper_config(self.values["recipe"]["pretrained"]).num_mel_bins
         target = _constant(given) if given is not None else find_target(section, "features")
         # torchaudio's modules must be told the rate of the audio that they are given.
         promised = ["sample_rate"] if str(section["_target_"]).startswith("torchaudio.") else []
@@ -184,7 +200,12 @@ class _Assembly:
 def _finishing(
     deltas: int = 0, delta_window_frames: int = 2, normalize: str = "utterance", compute_on: str = "cpu"
 ) -> dict[str, Any]:
-    return {"deltas": deltas, "delta_window_frames": delta_window_frames, "normalize": normalize, "compute_on": compute_on}
+    return {
+        "deltas": deltas,
+        "delta_window_frames": delta_window_frames,
+        "normalize": normalize,
+        "compute_on": compute_on,
+    }
 
 
 def _constant(value: Any) -> Callable[[], Any]:

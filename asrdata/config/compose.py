@@ -32,7 +32,18 @@ if TYPE_CHECKING:
     from asrdata.datamodules import DataModule
 
 _OF_THE_COMMAND_LINE = {"task", "recipe", "trainer", "logger", "checkpoint", "scoring", "ckpt_path", "resume.dir"}
-_COMPONENTS = {"corpus", "splits", "tokenizer", "features", "augment", "batching", "sampler", "filter", "store", "loader"}
+_COMPONENTS = {
+    "corpus",
+    "splits",
+    "tokenizer",
+    "features",
+    "augment",
+    "batching",
+    "sampler",
+    "filter",
+    "store",
+    "loader",
+}
 
 
 def load(*overrides: str | Mapping[str, Any], config_dir: str | Path | None = None, **keys: Any) -> "DataModule":
@@ -112,7 +123,8 @@ def _search_path(config_dir: str | Path | None, working_dir: Path) -> Any:
 def _is_whole_config(mapping: object) -> bool:
     """Whether it is the config of an app that has asrdata's in its defaults list."""
     return isinstance(mapping, Mapping) and all(
-        isinstance(mapping.get(group), Mapping) and "_target_" in mapping[group] for group in ("data", "sampler", "task")
+        isinstance(mapping.get(group), Mapping) and "_target_" in mapping[group]
+        for group in ("data", "sampler", "task")
     )
 
 
@@ -122,7 +134,9 @@ def _departures(config: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     for group in (key for key in config if key in top_level_keys()):
         ours = packaged("config").get(group, {})
         if group in config_groups() and "_target_" in config[group]:
-            fitting = (item for item in packaged_choices(group).items() if item[1]["_target_"] == config[group]["_target_"])
+            fitting = (
+                item for item in packaged_choices(group).items() if item[1]["_target_"] == config[group]["_target_"]
+            )
             name, choice = next(fitting, (None, {}))
             yield group, name
             ours = ours | choice

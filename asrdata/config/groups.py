@@ -27,7 +27,9 @@ def build_group(
         withheld = unasked(settings, group, target) - set(promised)
         built.append(call(target, section | dict.fromkeys(withheld), group, shared | taken, context))
         # The job's records then say what the class got, and a repeat of the job gives it the same.
-        section |= dict.fromkeys(withheld - {name for other in targets if other is not target for name in parameters(other)})
+        section |= dict.fromkeys(
+            withheld - {name for other in targets if other is not target for name in parameters(other)}
+        )
     return built
 
 

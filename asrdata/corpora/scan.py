@@ -18,7 +18,8 @@ from asrdata.corpora.listing import Listing
 from asrdata.corpora.manifest import Manifest, to_columns
 from asrdata.corpora.order import Columns, with_order_columns
 from asrdata.errors import AbsentError, DataError
-from asrdata.fingerprints import code_digest, fingerprint, settings_of
+from asrdata.fingerprints import fingerprint, settings_of
+from asrdata.own_classes import code_digest
 from asrdata.parallel import chunks, map_threads, progress
 from asrdata.storage import Shard, bare, is_url, name_of, sealed
 from asrdata.storage.urls import is_revealable

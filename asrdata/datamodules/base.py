@@ -137,4 +137,6 @@ class DataModule(EitherDataModule, Generic[P]):
 
     def _report_wait(self, epoch: int, step: int, share: float) -> None:
         if self.trainer and self._is_fitting() and step == self.trainer.num_training_batches:
-            self._waits.log(self.trainer, epoch, share, self.pipeline.loader.num_workers, self.pipeline.quicker_loading())
+            self._waits.log(
+                self.trainer, epoch, share, self.pipeline.loader.num_workers, self.pipeline.quicker_loading()
+            )

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -71,6 +71,7 @@ class Spectrogram:
 
     def __call__(self, wave: np.ndarray) -> np.ndarray:
         import torch
+
         from asrdata.features import kernels
 
         wave = np.ascontiguousarray(self.pad(wave), np.float32)

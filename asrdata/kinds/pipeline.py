@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic
 
 import numpy as np
 
-from asrdata.batching import Balanced, Budget, Rule, Sampler, Sizes
+from asrdata.batching import Balanced, Budget, Packing, Rule, Sampler, Sizes, Windows
 from asrdata.batching.draws import Draws
 from asrdata.batching.grouped import Grouped
 from asrdata.batching.plan import Plan, evaluation_plan
@@ -47,6 +47,8 @@ class Pipeline(ABC, Generic[S]):
         corpus: Any,
         splits: Splits,
         batching: Rule | None = None,
+        packing: Packing | None = None,
+        windows: Windows | None = None,
         sampler: Sampler | None = None,
         filter: Filter | None = None,
         loader: LoaderSettings | None = None,
@@ -58,6 +60,7 @@ class Pipeline(ABC, Generic[S]):
         self.corpus, self.splits, self.seed, self.on_change = corpus, splits, seed, on_change
         self.batching, self.sampler = batching or Budget(), sampler or Balanced()
         self.filter, self.loader = filter or Filter(), loader or LoaderSettings()
+        self.packing, self.windows = packing or Packing(), windows or Windows()
         self.cache = Cache(cache_dir)
         if not isinstance(self.batching, Rule) or not isinstance(self.sampler, Sampler):
             raise ConfigError("A batching rule needs train_batches and eval_batches, and a sampler needs deal.")

@@ -10,12 +10,12 @@ from asrdata.corpora.corpus import Corpus
 from asrdata.corpora.listing import Listing
 from asrdata.corpora.manifest import Manifest
 from asrdata.corpora.mix import Mix
-from asrdata.kinds.pipeline import Pipeline
 from asrdata.errors import ConfigError
+from asrdata.kinds.pipeline import Pipeline
 from asrdata.loading.rows import S
 from asrdata.own_classes import hidden_state
-from asrdata.text.saved import to_saved
 from asrdata.text import CharacterTokenizer, Tokenizer
+from asrdata.text.saved import to_saved
 from asrdata.text.slots import SlotTokenizer
 from asrdata.text.tokenized import Tokenized, learn
 from asrdata.text.tokenizer import AdaptedTokenizer

@@ -10,9 +10,9 @@ import numpy as np
 import soundfile
 
 from asrdata.batching.plan import Plan, Request
-from asrdata.kinds.speech.pipeline import SpeechPipeline
 from asrdata.errors import DataError
 from asrdata.kinds.speech.labels import Member
+from asrdata.kinds.speech.pipeline import SpeechPipeline
 from asrdata.kinds.speech.readers import Reader, corpus_reader
 
 _MAX_SECONDS = 40

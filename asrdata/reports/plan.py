@@ -22,7 +22,13 @@ _EXCLUDED_IDS = 20
 
 
 def write_plan_page(
-    path: Path, pipeline: Pipeline, plan: Plan, figures: dict[str, str], summary: dict[str, str], unit: str, examples: int
+    path: Path,
+    pipeline: Pipeline,
+    plan: Plan,
+    figures: dict[str, str],
+    summary: dict[str, str],
+    unit: str,
+    examples: int,
 ) -> None:
     rows = pipeline.rows("train")
     excluded = np.delete(np.arange(len(rows)), pipeline.selection.kept)[:_EXCLUDED_IDS]

@@ -17,8 +17,8 @@ from lightning_fabric.plugins.environments.lightning import find_free_network_po
 from pytorch_lightning import Trainer
 
 from asrdata.errors import AsrDataError
-from asrdata.runtime.job import Job, read_result
 from asrdata.parallel import available_cores
+from asrdata.runtime.job import Job, read_result
 
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 5  # for the rank with the real cause to report it, once another has failed

@@ -21,7 +21,13 @@ def main(scratch: Path) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     order = json.loads((scratch / "job.json").read_text(encoding="utf-8"))
     try:
-        run_job(Job(Settings(order["values"], order["given"], chosen=set(order["chosen"])), Path(order["folder"]), is_rank=True))
+        run_job(
+            Job(
+                Settings(order["values"], order["given"], chosen=set(order["chosen"])),
+                Path(order["folder"]),
+                is_rank=True,
+            )
+        )
     except AsrDataError as error:
         (folder := scratch / os.environ["LOCAL_RANK"]).mkdir()
         record_failure(folder, error)

@@ -1,13 +1,11 @@
 """Building the recipe that the config names. Nothing else in asrdata knows a recipe."""
 
-from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from pytorch_lightning import LightningModule
 
 from asrdata.config.groups import build_choice
-from asrdata.config.instantiate import find_target, parameters
+from asrdata.config.instantiate import find_target
 from asrdata.config.settings import Settings
 from asrdata.datamodules import DataModule
 from asrdata.errors import ConfigError

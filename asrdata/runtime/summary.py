@@ -11,9 +11,10 @@ from asrdata.batching.plan import FILLER
 from asrdata.corpora import Demo, SnipsDemo
 from asrdata.corpora.corpus import HasRoot
 from asrdata.kinds.pipeline import Pipeline
+from asrdata.loading.rows import Rows
 from asrdata.runtime.console import aligned
 from asrdata.runtime.job import Job, global_rank
-from asrdata.loading.rows import Rows
+from asrdata.storage import redacted
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +28,7 @@ def announce(job: Job, pipeline: Pipeline, roles: Sequence[str], world_size: int
     lines = summarize(pipeline, roles, world_size)
     if unused := job.settings.without_effect():
         lines["no effect"] = f"{', '.join(unused)} (set, but unused with these choices)"
+    lines = redacted(lines)
     log.info("%s", aligned(lines))
     fingerprints: dict[str, Any] = {"splits": {p.name: p.fingerprint for p in pipeline.opened(roles)}}
     job.record(fingerprints | {"tokenizer": pipeline.tokenizer_fingerprint() if pipeline.has_tokenizer else None})

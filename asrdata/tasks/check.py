@@ -7,8 +7,8 @@ from typing import Any
 
 from asrdata.checking.corpus import check_corpus
 from asrdata.config.assemble import build_pipeline
-from asrdata.kinds.speech.pipeline import SpeechPipeline
 from asrdata.errors import ConfigError
+from asrdata.kinds.speech.pipeline import SpeechPipeline
 from asrdata.runtime.job import Failed, Job
 
 log = logging.getLogger(__name__)

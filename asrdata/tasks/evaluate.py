@@ -7,7 +7,6 @@ from asrdata.config.assemble import build_data
 from asrdata.config.groups import build_choice
 from asrdata.config.instantiate import find_target
 from asrdata.config.settings import Settings, packaged_choices
-from asrdata.datamodules import SpeechDataModule
 from asrdata.errors import ConfigError
 from asrdata.features.pipeline import Statistics
 from asrdata.runtime.checkpoints import SavedRun

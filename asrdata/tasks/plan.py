@@ -10,11 +10,11 @@ from asrdata.batching.figures import measure, repeated_mates
 from asrdata.batching.plan import Plan
 from asrdata.config.assemble import pipeline_without_model
 from asrdata.errors import check_range
+from asrdata.loading.rows import Rows
+from asrdata.reports.plan import write_plan_page
 from asrdata.runtime.console import aligned
 from asrdata.runtime.job import Job
 from asrdata.runtime.summary import announce, length_unit
-from asrdata.loading.rows import Rows
-from asrdata.reports.plan import write_plan_page
 
 log = logging.getLogger(__name__)
 

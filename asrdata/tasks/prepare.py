@@ -6,12 +6,12 @@ from typing import Any
 
 from asrdata.config.assemble import pipeline_without_model
 from asrdata.corpora.splits import ROLES
-from asrdata.kinds.pipeline import Pipeline
 from asrdata.errors import ConfigError, DataError
+from asrdata.kinds.pipeline import Pipeline
+from asrdata.loading.rows import Split
 from asrdata.runtime.console import aligned
 from asrdata.runtime.job import Job
 from asrdata.runtime.summary import announce
-from asrdata.loading.rows import Split
 from asrdata.stores import LmdbStore
 from asrdata.stores.build import build_store
 from asrdata.stores.store import Store

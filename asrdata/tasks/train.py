@@ -8,10 +8,10 @@ from pytorch_lightning import LightningModule, Trainer, seed_everything
 from asrdata.cache import write_json
 from asrdata.config.assemble import build_data
 from asrdata.config.groups import build_choice, build_group
-from asrdata.corpora.splits import ROLES
-from asrdata.datamodules import DataModule, SpeechDataModule
-from asrdata.datamodules.ranks import gather
 from asrdata.config.settings import Settings
+from asrdata.corpora.splits import ROLES
+from asrdata.datamodules import DataModule
+from asrdata.datamodules.ranks import gather
 from asrdata.errors import ConfigError, check_range
 from asrdata.features.pipeline import Statistics
 from asrdata.runtime.checkpoints import Checkpoints, SavedRun, describe_run

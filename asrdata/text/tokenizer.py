@@ -10,7 +10,8 @@ from itertools import chain, groupby, takewhile
 from typing import Any, Self
 
 from asrdata.errors import ConfigError
-from asrdata.fingerprints import code_digest, fingerprint, settings_of
+from asrdata.fingerprints import fingerprint, settings_of
+from asrdata.own_classes import code_digest
 from asrdata.text.normalizer import TAG, Normalizer, Style
 
 UNKNOWN = "<unk>"

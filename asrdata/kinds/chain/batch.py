@@ -1,8 +1,7 @@
 """The batch that a chain model receives."""
 
-from dataclasses import dataclass, field
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
 
 from torch import Tensor
 

@@ -9,9 +9,9 @@ import numpy as np
 from asrdata.batching import Sizes
 from asrdata.batching.grouped import ALONE
 from asrdata.corpora.chain_egs import ChainEgs, Shape
-from asrdata.kinds.pipeline import Pipeline
 from asrdata.errors import ConfigError
 from asrdata.kinds.chain.rows import ChainSplit
+from asrdata.kinds.pipeline import Pipeline
 from asrdata.loading.rows import Rows
 
 if TYPE_CHECKING:
@@ -72,7 +72,9 @@ class ChainPipeline(Pipeline[ChainSplit]):
     def _open(self, entry: str) -> ChainSplit:
         name = self.splits.name(entry)
         table = self.corpus.index(entry, name, self.splits.excluded_ids, self.cache)
-        return ChainSplit(name=name, fingerprint=table.meta["fingerprint"], excluded=table.meta["excluded"], table=table)
+        return ChainSplit(
+            name=name, fingerprint=table.meta["fingerprint"], excluded=table.meta["excluded"], table=table
+        )
 
     def _one_value(self, field: str) -> int:
         self.split(self.any_entry())

@@ -33,5 +33,3 @@ class ChainSplit(Split):
         if shape.output not in example.outputs or main is None or main.matrix.shape != (rows, shape.feature_dim):
             raise DataError(f"{path}: {self.id(row)!r} at offset {offset} changed during the run. Start again.")
         return example, shape
-
-

@@ -1,7 +1,6 @@
 """Batches of chain examples: shifted, spliced and joined with their ivectors."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import torch
@@ -9,13 +8,11 @@ from numba import njit
 
 from asrdata.batching.plan import Request
 from asrdata.corpora.chain_egs import Shape
-from asrdata.errors import DataError
-from asrdata.formats.chain import Example, Output, read_example_at
+from asrdata.formats.chain import Example, Output
 from asrdata.formats.kaldi_matrix import Matrix
 from asrdata.kinds.chain.batch import ChainBatch, Supervision
 from asrdata.kinds.chain.rows import ChainSplit
 from asrdata.loading.source import Source
-from asrdata.tables import Table
 
 _BLOCK_VALUES = 1 << 17
 

@@ -1,12 +1,10 @@
 """The batch that a stereo model receives."""
 
-from dataclasses import dataclass, field
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
 
 from torch import Tensor
 
-from asrdata.loading.batch import Batch, Tensors
+from asrdata.loading.batch import Batch
 
 
 @dataclass(kw_only=True)
@@ -15,5 +13,3 @@ class PairedBatch(Batch):
 
     left: Tensor  # (B, C, H, W) float32
     right: Tensor
-
-

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from asrdata.kinds.paired.images import PairTransform
 from asrdata.batching import Random, Sizes
 from asrdata.corpora.paired_mat import PairedMat
-from asrdata.kinds.pipeline import Pipeline
 from asrdata.errors import ConfigError
 from asrdata.fingerprints import fingerprint
+from asrdata.kinds.paired.images import PairTransform
 from asrdata.kinds.paired.rows import PairedSplit
+from asrdata.kinds.pipeline import Pipeline
 from asrdata.loading.rows import Rows
 from asrdata.stores import LmdbStore
 from asrdata.stores.build import Blueprint, finished_store
@@ -45,14 +45,20 @@ class PairedPipeline(Pipeline[PairedSplit]):
     def sizes(self, rows: Rows[PairedSplit], role: str) -> Sizes:
         ones = np.ones(len(rows), np.int64)
         # Training crops all have one size. Evaluation keeps each image's aspect, so sizes cannot mix.
-        shapes = [np.array([f.height << 32 | f.width for f in split.files])[split.places[:, 0]] for split in rows.splits]
-        return Sizes(lengths=ones, extents=ones, unit="items", groups=None if role == "train" else np.concatenate(shapes))
+        shapes = [
+            np.array([f.height << 32 | f.width for f in split.files])[split.places[:, 0]] for split in rows.splits
+        ]
+        return Sizes(
+            lengths=ones, extents=ones, unit="items", groups=None if role == "train" else np.concatenate(shapes)
+        )
 
     def source(self, rows: Rows[PairedSplit], role: str) -> "PairedSource":
         from asrdata.kinds.paired.source import PairedSource
 
         stores = [finished_store(self.blueprint(split), self.store, self.cache) for split in rows.splits]
-        return PairedSource(rows=rows, training=role == "train", seed=self.seed, transform=self.transform, stores=stores)
+        return PairedSource(
+            rows=rows, training=role == "train", seed=self.seed, transform=self.transform, stores=stores
+        )
 
     def facts(self, roles: Sequence[str]) -> dict[str, str]:
         files = (f"{len(split.files)} in {split.name}" for split in self.opened(roles))
@@ -79,4 +85,6 @@ class PairedPipeline(Pipeline[PairedSplit]):
         )
         content = fingerprint([(file.number, file.height, file.width) for file in files], places)
         left_out = sum(file.count for file in files) - len(places)
-        return PairedSplit(name=entry, fingerprint=content, excluded=left_out, files=files, places=places.reshape(-1, 2))
+        return PairedSplit(
+            name=entry, fingerprint=content, excluded=left_out, files=files, places=places.reshape(-1, 2)
+        )

@@ -28,5 +28,3 @@ class PairedSplit(Split):
         by_file = groupby(progress(rows, f"Storing {self.name}"), key=lambda row: self.places[row, 0])
         for file, run in by_file:
             yield from self.files[file].read([self.places[row, 1] for row in run])
-
-

@@ -1,19 +1,14 @@
 """Batches of image pairs, from a store."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
 
-import numpy as np
 import torch
 
-from asrdata.kinds.paired.images import PairTransform
 from asrdata.batching.plan import Request
-from asrdata.corpora.paired_mat import FilePair
 from asrdata.kinds.paired.batch import PairedBatch
+from asrdata.kinds.paired.images import PairTransform
 from asrdata.kinds.paired.rows import PairedSplit
 from asrdata.loading.source import Source
-from asrdata.parallel import progress
 from asrdata.stores.store import Store
 
 

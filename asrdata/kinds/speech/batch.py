@@ -1,12 +1,11 @@
 """The batch that a speech model receives."""
 
 from dataclasses import dataclass, field
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from asrdata.loading.batch import Batch, Tensors
+from asrdata.loading.batch import Batch
 
 
 class DeepSpeechBatch(NamedTuple):
@@ -50,5 +49,3 @@ class SpeechBatch(Batch):
         labels = [row[:length] for row, length in zip(self.tokens.tolist(), self.label_lengths.tolist(), strict=True)]
         inputs = self.features.mT[:, None].contiguous()
         return DeepSpeechBatch(inputs, labels, self.feature_lengths, self.texts, sum(map(len, labels)))
-
-

@@ -18,7 +18,9 @@ def check_augmentation(augment: Augment, features: FeaturePipeline, has_waves: b
     if (resamples or augment.waveform_transforms) and not has_waves:
         what = "augment.waveform_transforms" if augment.waveform_transforms else "Speed perturbation"
         remedies = ["store.content=waveforms"] if features.needs_audio else []
-        remedies += ["augment.waveform_transforms=[]" if augment.waveform_transforms else "augment.speed_method=stretch"]
+        remedies += [
+            "augment.waveform_transforms=[]" if augment.waveform_transforms else "augment.speed_method=stretch"
+        ]
         raise ConfigError(f"{what} needs the waveform, but only features are stored. Set {' or '.join(remedies)}.")
     if augment.feature_transforms and features.compute_on == "accelerator":
         raise ConfigError("augment.feature_transforms run in the workers. Set features.compute_on=cpu.")

@@ -48,10 +48,12 @@ class SpeechPipeline(TokenizingPipeline[SpeechSplit]):
         self.features, self.augment, self.store = features or FeaturePipeline(), augment or Augment(), store
         if not isinstance(self.augment, Augment):
             raise ConfigError("Name your own transform in augment.waveform_transforms or augment.feature_transforms.")
-        self.stores = SpeechStores(store, self.features, self.cache) if store else None
+        self.stores = SpeechStores(store, self.features, self.cache, self.packing.pack) if store else None
         self._given_statistics = statistics
         self._tokenized_splits: dict[str, Tokenized] = {}
         has_waves = self.stores.holds_waves if self.stores else self.features.needs_audio
+        if self.packing.pack and not has_waves:
+            raise ConfigError("batching.pack joins audio, and this corpus holds features. Set batching.pack=false.")
         checks.check_augmentation(self.augment, self.features, has_waves, self._stretches)
 
     @property
@@ -78,7 +80,9 @@ class SpeechPipeline(TokenizingPipeline[SpeechSplit]):
         """Predicting needs none, so it gets them only where every row has a transcript and there is a tokenizer."""
         if role == "predict" and not (self.has_tokenizer and all(s.manifest.has_text.all() for s in rows.splits)):
             none = NoTokenizer()
-            return Labels(rows, none, [tokenize_split(s, s.manifest.texts.texts(), none, self.cache) for s in rows.splits])
+            return Labels(
+                rows, none, [tokenize_split(s, s.manifest.texts.texts(), none, self.cache) for s in rows.splits]
+            )
         return Labels(rows, self.tokenizer, list(map(self._tokenized, rows.splits)))
 
     def source(self, rows: Rows[SpeechSplit], role: str) -> "SpeechSource":
@@ -201,6 +205,6 @@ class SpeechPipeline(TokenizingPipeline[SpeechSplit]):
 
     @property
     def _stretches(self) -> bool:
-        """Samples, and frames that are padded to a fixed length, are always resampled instead."""
-        has_plain_frames = self.features.unit == "frames" and not self.features.padded_seconds
+        """Samples, packed rows and frames that are padded to a fixed length are always resampled instead."""
+        has_plain_frames = self.features.unit == "frames" and not (self.features.padded_seconds or self.packing.pack)
         return self.augment.use_speed and self.augment.speed_method == "stretch" and has_plain_frames

@@ -129,7 +129,7 @@ class SpeechSource(Source[SpeechSplit]):
             feature_lengths=torch.tensor([item.frames for item in loaded]),
             tokens=tokens,
             token_lengths=lengths,
-            eos_id=tokenizer.eos_id,
+            eos_id=tokenizer.eos_id if tokenizer.appends_eos else None,
             texts=[self.labels.text(item.members) for item in loaded],
             speakers=[_shared([manifests[n].speakers.text(row) for n, row in some], "") for some in places],
             languages=[_shared([manifests[n].languages.text(row) for n, row in some], "") for some in places],

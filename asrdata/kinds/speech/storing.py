@@ -69,7 +69,9 @@ class SpeechStores:
     def reader(self, split: SpeechSplit) -> Reader:
         """Return the reader of the split's store, which is built first if need be."""
         if split.name not in self._stores:
-            self._stores[split.name] = split.stand_in or finished_store(self.blueprint(split), self.settings, self.cache)
+            self._stores[split.name] = split.stand_in or finished_store(
+                self.blueprint(split), self.settings, self.cache
+            )
         return StoreReader(self._stores[split.name])
 
     def facts(self, splits: list[SpeechSplit]) -> dict[str, str]:

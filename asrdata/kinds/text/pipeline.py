@@ -10,12 +10,12 @@ from asrdata.batching import Budget, Sizes
 from asrdata.corpora.corpus import HasRoot, NamesSources, find_entry
 from asrdata.corpora.manifest import Manifest
 from asrdata.corpora.scan import scan
-from asrdata.kinds.tokenizing import TokenizingPipeline
 from asrdata.errors import DataError
 from asrdata.fingerprints import fingerprint
 from asrdata.formats.lines import read_keyed_lines, read_lines
-from asrdata.loading.rows import Rows
 from asrdata.kinds.text.rows import TextSplit
+from asrdata.kinds.tokenizing import TokenizingPipeline
+from asrdata.loading.rows import Rows
 from asrdata.text.slots import SlotTokenizer
 from asrdata.text.tokenized import Tokenized, tokenize
 

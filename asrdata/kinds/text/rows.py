@@ -17,5 +17,3 @@ class TextSplit(Split):
 
     def id(self, row: int) -> str:
         return self.manifest.ids.text(row) if self.manifest else f"{self.name}:{self.tokenized.numbers[row]}"
-
-

@@ -3,12 +3,10 @@
 from dataclasses import dataclass
 
 from asrdata.batching.plan import Request
-from asrdata.corpora.manifest import Manifest
 from asrdata.kinds.text.batch import TextBatch
 from asrdata.kinds.text.rows import TextSplit
 from asrdata.loading.batch import pad_tokens
 from asrdata.loading.source import Source
-from asrdata.text.tokenized import Tokenized
 
 
 @dataclass(kw_only=True)
