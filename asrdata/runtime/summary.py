@@ -80,9 +80,8 @@ def _training(pipeline: Pipeline, world_size: int) -> dict[str, str]:
     if figures.halved_share:
         lines["half-batch rule"] = f"{figures.halved_share:.0%} of the batches are halved"
     if selection.over_budget:
-        lines["over budget"] = (
-            f"{_counted(selection.over_budget, pipeline.item_name)}, each in a batch of its own (batching.oversize=alone)"
-        )
+        long = _counted(selection.over_budget, pipeline.item_name)
+        lines["over budget"] = f"{long}, each in a batch of its own (batching.oversize=alone)"
     if pipeline.splits.weights:
         distinct = len(np.unique(plan.items.rows))
         lines["weights"] = (
