@@ -1,0 +1,31 @@
+"""What `task=transcribe` and `task=audit` ask of a recipe."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
+
+if TYPE_CHECKING:
+    from asrdata.kinds.speech.batch import SpeechBatch
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    """What a model heard in one row.
+
+    Hypothesis("good morning", confidence=0.97)
+    """
+
+    text: str
+    confidence: float  # from 0 to 1: the geometric mean of the probabilities of the tokens that it chose
+    language: str = ""  # a code such as `de`, where the model was given one or detected one
+
+
+@runtime_checkable
+class Transcriber(Protocol):
+    """A recipe that turns speech into text. It is called in eval mode, without gradients.
+
+    def transcribe(self, batch):
+        return [Hypothesis(text, confidence) for text, confidence in self.decode(batch.features)]
+    """
+
+    def transcribe(self, batch: "SpeechBatch") -> list[Hypothesis]:
+        """Return one hypothesis for each row, fillers included. The batch's tokens and texts may be empty."""
