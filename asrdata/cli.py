@@ -3,6 +3,7 @@
 import logging
 import math
 import os
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -16,19 +17,26 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from asrdata.config.chosen import chosen_keys, override_keys
+from asrdata.config.secrecy import scrub, sealed_override, share_secrets
 from asrdata.config.settings import config_groups, packaged_choices, resolve
 from asrdata.errors import AsrDataError
-from asrdata.reports.sweep import report_sweep
 from asrdata.runtime.job import Job, calm_garbage_collector, global_rank, record_failure, run_job
+from asrdata.storage import redacted
 
 log = logging.getLogger(__name__)
+_is_running = False  # a user's own app that extends asrdata's config gets its callbacks too
 
 
 class SweepTable(Callback):
     """Ends a sweep with its table, and with a failing status if any of its jobs failed."""
 
     def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
-        if global_rank() == 0 and (failures := report_sweep(Path(config.hydra.sweep.dir))):
+        if not _is_running or global_rank():
+            return
+        from asrdata.reports.sweep import report_sweep
+
+        scrub(Path(config.hydra.sweep.dir, "multirun.yaml"))
+        if failures := report_sweep(Path(config.hydra.sweep.dir)):
             raise SystemExit(f"Error: {failures} of the sweep's jobs failed. The table gives the reasons.")
 
 
@@ -36,38 +44,50 @@ class SweepTable(Callback):
 def _app(config: DictConfig) -> float | None:
     run = HydraConfig.get()
     folder = Path(run.runtime.output_dir)
+    scrub(*folder.glob(f"{run.output_subdir}/*.yaml"))
     try:
         loader: Any = GlobalHydra.instance().config_loader()
         chosen = chosen_keys(loader, run.job.config_name, run.overrides.task)
         settings = resolve(config, override_keys(run.overrides.task), Path(run.runtime.cwd), chosen)
+        share_secrets()
         return run_job(Job(settings, folder))
     except Exception as error:
         record_failure(folder, error)
         is_mistake = isinstance(error, AsrDataError)
         if run.mode == RunMode.MULTIRUN:
             # Raising would lose the other jobs' results. Optuna takes infinity for the worst, and crashes on NaN.
-            log.error("Error: %s", error, exc_info=not is_mistake)
+            log.error("Error: %s", redacted(str(error)), exc_info=not is_mistake)
             return math.inf
         if is_mistake:
-            raise SystemExit(f"Error: {error}") from None
+            raise SystemExit(f"Error: {redacted(str(error))}") from None
         raise
 
 
 def _check_override(override: str) -> None:
-    """Two mistakes that Hydra answers with a traceback or its lexer's own words."""
+    """Mistakes that Hydra answers with a traceback or its lexer's own words."""
     key, _, value = override.partition("=")
     if key in config_groups() and value.lower() == "null":
         raise SystemExit(f"Error: {override} is not a choice. Choose one of: {', '.join(packaged_choices(key))}.")
-    if not value.isascii() and not {"'", '"'} & set(value):
-        forms = f"\"{key}='été'\", or in a list \"{key}=['été']\""
-        raise SystemExit(f"Error: in {override}, text beyond ASCII needs inner quotes: {forms}.")
+    if {"'", '"'} & set(value):
+        return
+    for what, example, is_there in (
+        ("text beyond ASCII", "été", not value.isascii()),
+        ("a brace range", "a-{0..7}.tar", re.search(r"\{\d+\.\.\d+\}", value)),
+    ):
+        if is_there:
+            forms = f"\"{key}='{example}'\", or in a list \"{key}=['{example}']\""
+            raise SystemExit(f"Error: in {override}, {what} needs inner quotes: {forms}.")
 
 
 def main() -> None:
+    global _is_running
+    _is_running = True
     calm_garbage_collector()
     places = [place for place, word in enumerate(sys.argv) if place and "=" in word and not word.startswith("-")]
     for place in places:
+        sys.argv[place] = sealed_override(sys.argv[place])
         _check_override(sys.argv[place])
+    share_secrets()
     if global_rank() == 0:
         _app()
         return

@@ -12,6 +12,24 @@ hydra:
     sweep_table:
       _target_: asrdata.cli.SweepTable
   help:
-    header: |
+    template: |
       asrdata turns a speech corpus and a few overrides into a LightningDataModule, and trains on it.
-      With no override it trains on the embedded demo. Every key is explained in asrdata/conf/config.yaml.
+      With no override it trains on the embedded demo.
+
+      Usage: asrdata [-m] [GROUP=CHOICE ...] [GROUP.KEY=VALUE ...]
+
+        asrdata corpus=librispeech corpus.root=/data/LibriSpeech tokenizer=subword trainer=ddp
+        asrdata corpus=manifest 'corpus.train=[train.csv]' 'corpus.dev=[dev.csv]'
+        asrdata task=check corpus=folder corpus.root=recordings
+        asrdata -m seed=1,2,3 batching=budget,random
+
+      Groups and their choices:
+
+      $APP_CONFIG_GROUPS
+      Keys, with the values that your overrides give them:
+
+        asrdata --cfg job                       all of them
+        asrdata --cfg job --package batching    those of one group
+
+      Each key is explained in asrdata/conf/config.yaml. -m sweeps over values with commas between them,
+      --config-dir adds a folder of your own choices, and --hydra-help lists Hydra's other flags.

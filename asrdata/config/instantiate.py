@@ -8,6 +8,7 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
 
+from asrdata.config.secrecy import revealed_values
 from asrdata.errors import ConfigError, import_torchaudio, suggest
 from asrdata.own_classes import built_from, is_own
 
@@ -62,6 +63,7 @@ def call(
     what they do in Hydra.
     """
     taken = parameters(target)
+    section = revealed_values(dict(section)) if is_own(target) else section
     takes_any = any(is_open and is_own(owner) for owner, _, is_open in _signatures(target))
     arguments = {name: supply() for name, supply in context.items() if name in taken and section.get(name) is None}
     for key, value in section.items():

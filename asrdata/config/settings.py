@@ -12,6 +12,7 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from asrdata.config.secrecy import SEALED_GROUPS, sealed_values
 from asrdata.errors import ConfigError, suggest
 
 OBJECT = "<object>"  # stands in a config for a Python object that `load` was given
@@ -62,6 +63,7 @@ def resolve(config: DictConfig, given: Iterable[str], working_dir: Path, chosen:
         if isinstance(packaged("config").get(key), dict) and not isinstance(value, dict):
             raise ConfigError(f"{key}={value} is not a choice. Set its keys, as {key}.NAME=VALUE.")
     _fill_in_defaults(values)
+    values |= {group: sealed_values(values[group]) for group in SEALED_GROUPS}
     for group, keys in _PATH_KEYS.items():
         _absolute(values[group] if group else values, keys, working_dir)
     for name, part in (values["corpus"]["parts"] or {}).items():

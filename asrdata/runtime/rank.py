@@ -6,6 +6,7 @@ import sys
 import threading
 from pathlib import Path
 
+from asrdata.config.secrecy import share_secrets
 from asrdata.config.settings import Settings
 from asrdata.errors import AsrDataError
 from asrdata.runtime.job import Job, calm_garbage_collector, record_failure, run_job
@@ -18,6 +19,7 @@ def _end_with_parent() -> None:
 
 def main(scratch: Path) -> None:
     calm_garbage_collector()
+    share_secrets()
     threading.Thread(target=_end_with_parent, daemon=True).start()
     order = json.loads((scratch / "job.json").read_text(encoding="utf-8"))
     try:
