@@ -1,4 +1,4 @@
-"""Corpus readers. Each lists the utterances of a split and opens no audio."""
+"""Corpus readers. Each lists the utterances of a split and decodes no audio."""
 
 from asrdata.corpora.an4 import An4
 from asrdata.corpora.chain_egs import ChainEgs
@@ -12,6 +12,7 @@ from asrdata.corpora.librispeech import LibriSpeech
 from asrdata.corpora.manifest_files import ManifestFiles
 from asrdata.corpora.mix import Mix
 from asrdata.corpora.paired_mat import PairedMat
+from asrdata.corpora.shards import NemoTarred, Parquet, Shar, WebDataset
 from asrdata.corpora.snips import Snips
 from asrdata.corpora.splits import Splits
 
@@ -27,9 +28,13 @@ __all__ = [
     "LibriSpeech",
     "ManifestFiles",
     "Mix",
+    "NemoTarred",
     "PairedMat",
+    "Parquet",
+    "Shar",
     "Snips",
     "SnipsDemo",
     "Splits",
     "Utterance",
+    "WebDataset",
 ]

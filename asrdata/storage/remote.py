@@ -100,7 +100,7 @@ def _status(error: BaseException) -> int:
     response = getattr(error, "response", None)
     if isinstance(response, dict):
         return int(response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0))
-    found = getattr(error, "status", None), getattr(error, "code", None), getattr(response, "status_code", None)
+    found = getattr(error, "status", None) or getattr(error, "code", None), getattr(response, "status_code", None)
     return next((status for status in found if isinstance(status, int) and status >= 300), 0)
 
 

@@ -1,0 +1,87 @@
+"""A shard's index: where each recording lies, and what the shard says of it. It is a stored format.
+
+The file is gzipped JSON Lines: a header, then a line for each chunk. It names no folder, host or login.
+"""
+
+import gzip
+import json
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from asrdata.audio import Clip, probe
+from asrdata.errors import DataError, ItemError
+from asrdata.storage.urls import without_secrets
+
+FORMAT_VERSION = 1
+CHUNK_ROWS = 100  # of a plain shard, which has no chunks of its own
+CHUNK_BYTES = 32 << 20
+_to_json = json.JSONEncoder(separators=(",", ":"), default=str).encode
+
+
+class Row(NamedTuple):
+    member: str  # what the shard calls the recording, if anything
+    start: int  # as in `Place.span`; -1 where the shard lacks the audio, so that `member` is its path or empty
+    size: int
+    frames: int = 0  # 0 where the header was not read
+    rate: int = 0
+    fault: tuple[str, str] | None = None  # its kind, and a message
+    record: dict[str, Any] = {}  # noqa: RUF012 (never changed)
+    name: str = ""  # its id, unless the record has one
+
+
+class Run(NamedTuple):
+    """A chunk, and its rows."""
+
+    kind: str
+    column: str
+    start: int
+    size: int
+    unpacked: int
+    rows: list[Row]
+
+
+def measured(row: Row, data: bytes | memoryview) -> Row:
+    """Return the row with what its header says, or with what is wrong with it."""
+    try:
+        frames, rate = probe(Clip(row.member or "The audio", data=data))
+    except DataError as error:
+        return row._replace(fault=(error.kind if isinstance(error, ItemError) else "unreadable_audio", str(error)))
+    return row._replace(frames=frames, rate=rate)
+
+
+def plain_runs(rows: Iterable[Row]) -> Iterator[Run]:
+    """Cut rows, in the order of their bytes, into chunks. That depends on nothing but the shard."""
+    some: list[Row] = []
+    start = stop = -1
+    for row in rows:
+        if len(some) == CHUNK_ROWS or (start >= 0 and row.start + row.size - start > CHUNK_BYTES):
+            yield Run("plain", "", max(start, 0), stop - start, stop - start, some)
+            some, start, stop = [], -1, -1
+        some.append(row)
+        if row.start >= 0:
+            start, stop = row.start if start < 0 else start, row.start + row.size
+    if some:
+        yield Run("plain", "", max(start, 0), stop - start, stop - start, some)
+
+
+def write_index(path: Path, runs: Iterable[Run]) -> None:
+    with gzip.open(path, "wt", 1, encoding="ascii") as file:
+        file.write(_to_json({"format": "asrdata-index", "version": FORMAT_VERSION}) + "\n")
+        for run in runs:
+            if "://" in (line := _to_json(run)):
+                line = _to_json(without_secrets(json.loads(line)))
+            file.write(line + "\n")
+
+
+def read_index(path: Path) -> Iterator[Run]:
+    try:
+        with gzip.open(path, "rt", encoding="ascii") as file:
+            if (header := json.loads(file.readline())) != {"format": "asrdata-index", "version": FORMAT_VERSION}:
+                raise ValueError(f"its header is {str(header)[:80]}")
+            for line in file:
+                kind, column, start, size, unpacked, rows = json.loads(line)
+                yield Run(kind, column, start, size, unpacked, list(map(Row._make, rows)))
+    except (OSError, EOFError, zlib.error, ValueError, TypeError) as error:
+        raise DataError(f"The index {path} is damaged ({error}). Delete it to have it built again.") from None

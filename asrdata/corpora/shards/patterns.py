@@ -1,0 +1,85 @@
+"""Brace ranges and globs, the same for paths and URLs."""
+
+import re
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from itertools import product
+from math import prod
+
+from asrdata.errors import ConfigError, DataError
+from asrdata.storage import bare, joined, name_of, parent_of
+from asrdata.storage.files import children
+
+MAX_SHARDS = 1_000_000
+MAX_DEPTH = 8
+_BRACES = re.compile(r"\{(\d{1,18}\.\.\d{1,18}|[^{},]*(?:,[^{},]*)+)\}")
+_WILDCARD = re.compile(r"[*?[]")
+
+
+def expand_braces(pattern: str) -> list[str]:
+    """Expand `{000..127}` and `{a,b}` as a shell does. NeMo's `_OP_` and `_CL_` stand for the braces."""
+    pieces = _BRACES.split(re.sub(r"_OP_(\d+\.\.\d+)_CL_", r"{\1}", pattern))
+    choices = [_choices(piece, pattern) if number % 2 else [piece] for number, piece in enumerate(pieces)]
+    _check_count(prod(map(len, choices)), pattern)
+    return ["".join(chosen) for chosen in product(*choices)]
+
+
+def is_glob(path: str) -> bool:
+    return _WILDCARD.search(bare(path).split("://")[-1].partition("/")[2] or bare(path)) is not None
+
+
+def glob(pattern: str) -> list[str]:
+    """Return what matches, in natural order. `**` stands for any number of folders."""
+    folder, parts = pattern, []
+    while is_glob(folder) and parent_of(folder) != folder and not _is_literal(folder):
+        folder, parts = parent_of(folder), [name_of(folder), *parts]
+    return list(dict.fromkeys(_matches(folder, parts, 0)))
+
+
+def files_below(folder: str, depth: int) -> Iterator[tuple[str, ...]]:
+    """Yield the visible files down to `depth` folders below, each as its names from `folder` on."""
+    for name, is_folder in sorted(children(folder).items(), key=lambda item: natural(item[0])):
+        if not is_folder:
+            yield (name,)
+        elif depth:
+            yield from ((name, *names) for names in files_below(joined(folder, f"./{name}"), depth - 1))
+
+
+def natural(name: str) -> list[str | int]:
+    """A key by which `a2` comes before `a10`."""
+    return [int(piece) if number % 2 else piece for number, piece in enumerate(re.split(r"([0-9]+)", name))]
+
+
+def _is_literal(path: str) -> bool:
+    """A folder may have a bracket in its name."""
+    return "://" not in path and bool(children(path))
+
+
+def _matches(folder: str, parts: list[str], depth: int) -> Iterator[str]:
+    if not parts:
+        yield folder
+        return
+    if depth > MAX_DEPTH:
+        raise DataError(f"{folder} is nested over {MAX_DEPTH} folders deep. Is a link looping?")
+    if parts[0] == "**":
+        yield from _matches(folder, parts[1:] or ["*"], depth)
+    for name, is_folder in sorted(children(folder).items(), key=lambda item: natural(item[0])):
+        if parts[0] == "**" and is_folder:
+            yield from _matches(joined(folder, f"./{name}"), parts, depth + 1)
+        elif parts[0] != "**" and fnmatchcase(name, parts[0]) and (is_folder or len(parts) == 1):
+            yield from _matches(joined(folder, f"./{name}"), parts[1:], depth + 1)
+
+
+def _choices(inside: str, pattern: str) -> list[str]:
+    if "," in inside:
+        return inside.split(",")
+    first, last = inside.split("..")
+    _check_count(abs(int(last) - int(first)) + 1, pattern)
+    width = max(len(first), len(last)) if any(len(end) > 1 and end[0] == "0" for end in (first, last)) else 0
+    step = 1 if int(first) <= int(last) else -1
+    return [str(number).zfill(width) for number in range(int(first), int(last) + step, step)]
+
+
+def _check_count(count: int, pattern: str) -> None:
+    if count > MAX_SHARDS:
+        raise ConfigError(f"{pattern} names over {MAX_SHARDS:,} shards. Check its range.")
