@@ -44,6 +44,11 @@ class TrainLoader(Loader):
         return self
 
     @property
+    def epoch(self) -> int:
+        """The epoch that the next pass gives, where a loop goes on after `load_state_dict`."""
+        return self._upcoming().epoch
+
+    @property
     def position(self) -> Position:
         return self._start.at(self._start.epoch, self._step, self._ranks()[1])
 
