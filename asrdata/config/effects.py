@@ -13,6 +13,7 @@ def switched_off(values: dict[str, Any], unit: str) -> set[str]:
         "augment.freq_masks augment.freq_mask_bins": not augment["use_masks"] or unit == "samples",
         "augment.speeds augment.speed_method": not augment["use_speed"],
         "tokenizer.vocab_size tokenizer.model_type": values["tokenizer"]["path"] is not None,
+        "corpus.split_by": not (values["corpus"]["dev_fraction"] or values["corpus"]["test_fraction"]),
         "features.delta_window_frames": not values["features"]["deltas"],
         "store.dtype": unit in ("samples", "pairs") or values["store"]["content"] == "waveforms",
         "loader.max_skipped": values["loader"]["on_error"] == "stop",

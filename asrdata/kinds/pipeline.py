@@ -126,6 +126,10 @@ class Pipeline(ABC, Generic[S]):
             self._opened[entry] = self._open(entry)
         return self._opened[entry]
 
+    def whole(self, entry: str) -> S:
+        """Return one of the corpus's own splits, with any rows that are held out of it."""
+        return self.split(entry)
+
     def rows(self, role: str) -> Rows[S]:
         if role == "train" and not self.entries(role):
             raise ConfigError("corpus.train is empty. Name the splits to train on: 'corpus.train=[...]'.")

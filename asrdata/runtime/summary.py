@@ -11,6 +11,7 @@ from asrdata.batching.plan import FILLER
 from asrdata.corpora import Demo, SnipsDemo
 from asrdata.corpora.corpus import HasRoot
 from asrdata.kinds.pipeline import Pipeline
+from asrdata.kinds.speech.rows import SpeechSplit
 from asrdata.loading.rows import Rows
 from asrdata.runtime.console import aligned
 from asrdata.runtime.job import Job, global_rank
@@ -45,6 +46,8 @@ def summarize(pipeline: Pipeline, roles: Sequence[str], world_size: int) -> dict
             sizes = pipeline.sizes(Rows([split]), role)
             total = float(sizes.lengths.sum())
             amount = {"tokens": f", {total:,.0f} tokens", "items": ""}.get(sizes.unit, f", {_hours(total)} hours")
+            if isinstance(split, SpeechSplit) and (speakers := split.manifest.table.meta.get("speakers")):
+                amount += f", {_counted(speakers, 'speakers')}"
             left_out = f"; {split.excluded:,} more are in corpus.exclude" if split.excluded else ""
             lines[f"{role} split" if split.name == role else f"{role} split {split.name}"] = (
                 f"{_counted(len(split), pipeline.item_name)}{amount}{left_out}"

@@ -32,7 +32,7 @@ class Prepare:
         settings: LmdbStore | None = getattr(pipeline, "store", None)
         if settings is None and self.verify:
             raise ConfigError("task.verify checks stores. Set store=lmdb.")
-        splits = [pipeline.split(entry) for entry in pipeline.splits.all_entries()]
+        splits = [pipeline.whole(entry) for entry in pipeline.splits.all_entries()]
         stores = {split.name: self._store(pipeline, split, settings) for split in splits if settings}
         # Without a training split there may be no tokenizer or statistics, and stores need neither.
         if settings is None or (settings.shard is None and pipeline.splits.entries("train")):

@@ -1,5 +1,6 @@
 """From a corpus of speech to batches."""
 
+import logging
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -21,6 +22,7 @@ from asrdata.kinds.speech.rows import SpeechSplit
 from asrdata.kinds.speech.sizes import at_speeds, speech_sizes
 from asrdata.kinds.speech.statistics import global_statistics, stored_statistics
 from asrdata.kinds.speech.storing import SpeechStores
+from asrdata.kinds.speech.subsets import HeldOut, SubsetReader, held_out_splits
 from asrdata.kinds.tokenizing import TokenizingPipeline
 from asrdata.loading.rows import Rows
 from asrdata.stores import LmdbStore
@@ -30,6 +32,8 @@ from asrdata.text.tokenized import Tokenized
 
 if TYPE_CHECKING:
     from asrdata.kinds.speech.source import SpeechSource
+
+log = logging.getLogger(__name__)
 
 
 class SpeechPipeline(TokenizingPipeline[SpeechSplit]):
@@ -74,7 +78,7 @@ class SpeechPipeline(TokenizingPipeline[SpeechSplit]):
         return speech_sizes(rows, self.features, self.labels(rows, role))
 
     def readers(self, rows: Rows[SpeechSplit]) -> list[Reader]:
-        return [self.stores.reader(s) if self.stores else corpus_reader(s, self.features) for s in rows.splits]
+        return list(map(self._reader, rows.splits))
 
     def labels(self, rows: Rows[SpeechSplit], role: str) -> Labels:
         """Predicting needs none, so it gets them only where every row has a transcript and there is a tokenizer."""
@@ -132,7 +136,12 @@ class SpeechPipeline(TokenizingPipeline[SpeechSplit]):
             facts["columns"] = ", ".join(self.splits.columns)
         if unused := dict.fromkeys(n for split in splits for n in split.manifest.column_names if n not in used):
             facts["unused columns"] = f"{', '.join(unused)} (corpus.columns puts them into batches)"
-        facts |= self.stores.facts(splits) if self.stores else {}
+        wholes = [whole for split in splits for whole in split.wholes or [split]]
+        if self.splits.held_out() and any(split.wholes for split in splits):
+            facts["held out"] = self._held_out.method
+        if fault := self.splits.unmatched(n for s in wholes for n in s.manifest.table.meta.get("excluded_ids", ())):
+            facts["corpus.exclude"] = fault
+        facts |= self.stores.facts(wholes) if self.stores else {}
         return facts | (super().facts(roles) if self._needs_transcripts and "predict" not in roles else {})
 
     def blueprint(self, split: SpeechSplit) -> Blueprint | None:
@@ -144,12 +153,32 @@ class SpeechPipeline(TokenizingPipeline[SpeechSplit]):
     def quicker_loading(self) -> str:
         return "store=lmdb" if self.store is None else ""
 
+    def whole(self, entry: str) -> SpeechSplit:
+        if self.splits.held_out() and entry in (training := self.entries("train")):
+            return self.split(entry).wholes[training.index(entry)]
+        return self.split(entry)
+
+    def _reader(self, split: SpeechSplit) -> Reader:
+        if split.wholes and (self.stores or not self.features.needs_audio):
+            return SubsetReader(split.manifest, list(map(self._reader, split.wholes)))
+        return self.stores.reader(split) if self.stores else corpus_reader(split, self.features)
+
+    @cached_property
+    def _held_out(self) -> HeldOut:
+        return held_out_splits(list(map(self._open_whole, self.entries("train"))), self.splits, self.cache)
+
     def _open(self, entry: str) -> SpeechSplit:
+        is_divided = self.splits.held_out() and entry in (*self.entries("train"), *self.splits.held_out())
+        return self._held_out.splits[entry] if is_divided else self._open_whole(entry)
+
+    def _open_whole(self, entry: str) -> SpeechSplit:
         name, listing = self.splits.name(entry), self.listing(entry)
         manifest, copy = self.stores.open_split(name, listing) if self.stores else (scan(listing, self.cache), None)
         if manifest.holds_features == self.features.needs_audio:
             held, remedy = ("features", "precomputed") if manifest.holds_features else ("audio", "fbank")
             raise ConfigError(f"The split {name} holds {held}, which these features cannot use. Set features={remedy}.")
+        for warning in manifest.table.meta.get("warnings", ()):
+            log.warning("%s", warning)
         return SpeechSplit(
             name=name,
             fingerprint=manifest.fingerprint,
@@ -163,7 +192,7 @@ class SpeechPipeline(TokenizingPipeline[SpeechSplit]):
         """Some splits may lack a column, but not all that are named."""
         columns = [Column.named(split.manifest, name) for split in splits]
         if splits and not any(column.exists for column in columns):
-            require_column("corpus.columns", name, [self.split(entry).manifest for entry in self.splits.all_entries()])
+            require_column("corpus.columns", name, [self.whole(entry).manifest for entry in self.splits.all_entries()])
         return columns
 
     def _texts(self, entry: str) -> tuple[str, Iterable[str]]:
@@ -200,6 +229,7 @@ class SpeechPipeline(TokenizingPipeline[SpeechSplit]):
         if self.features.needs_audio:
             return self.features.extractor_size()
         split = self.split(self.any_entry())
+        split = split.wholes[0] if split.wholes else split
         reader = self.stores.reader(split) if self.stores and split.stand_in else corpus_reader(split, self.features)
         return reader.read(0).shape[1]
 

@@ -13,6 +13,7 @@ class SpeechSplit(Split):
     listing: Listing
     manifest: Manifest
     stand_in: Store | None = None  # a copied store, where the audio is not here
+    wholes: tuple["SpeechSplit", ...] = ()  # the splits that its rows were taken from, where it is a subset
 
     def __len__(self) -> int:
         return len(self.manifest)
