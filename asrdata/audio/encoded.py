@@ -27,6 +27,14 @@ def encoded_bytes(clip: Clip, all_needed: bool = False) -> memoryview:
     return memoryview(data).cast("B")
 
 
+def after_id3(data: memoryview, place: int = 0) -> int:
+    """Return the first place from `place` on that is not within an ID3v2 tag."""
+    while data[place : place + 3] == b"ID3" and place + 10 <= len(data):
+        size = sum((byte & 0x7F) << 7 * power for power, byte in enumerate(reversed(data[place + 6 : place + 10])))
+        place += 10 + size + (10 if data[place + 5] & 0x10 else 0)
+    return place
+
+
 def _file_bytes(path: str, all_needed: bool) -> bytes | mmap.mmap:
     with Path(path).open("rb", buffering=0) as file:
         size = os.fstat(file.fileno()).st_size
