@@ -48,7 +48,9 @@ def test_budget_half_batch_and_maximum_length(tmp_path):
     for batch in load(path, batching="sorted", **{"batching.batch_size": 8}).train_dataloader():
         assert len(batch.ids) == (8 if int(batch.ids[0].partition(":")[2]) <= 144 else 4)
     limited = load(path, filter={"max_tokens": 101}, **{"corpus.exclude": ["a:1"]})
-    assert len(sentences(limited)) == 99 and limited.selection.exclusions == {"longer than filter.max_tokens=101": 100}
+    assert len(sentences(limited)) == 99 and limited.pipeline.selection.exclusions == {
+        "longer than filter.max_tokens=101": 100
+    }
 
 
 def test_text_is_tokenised_once_in_order_and_again_when_it_changes(tmp_path, monkeypatch):

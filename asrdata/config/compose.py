@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.utils import setup_globals
 from hydra.errors import HydraException
@@ -116,7 +117,7 @@ def _search_path(config_dir: str | Path | None, working_dir: Path) -> Any:
     if config_dir is not None:
         if not (folder := working_dir / Path(config_dir).expanduser()).is_dir():
             raise ConfigError(f"config_dir: the folder {folder} does not exist.")
-        search_path.append("command-line", f"file://{folder}")
+        search_path.prepend("command-line", f"file://{folder}", SearchPathQuery(provider="schema"))
     return search_path
 
 
