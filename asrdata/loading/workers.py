@@ -1,0 +1,24 @@
+"""What a loader's worker process does about signals."""
+
+import os
+import signal
+import threading
+
+
+def leave_signals_to_parent(worker: int) -> None:
+    """A scheduler signals every process of a job. Workers that died of it would keep their rank from saving.
+
+    They still end when their parent tells them to, or has ended.
+    """
+    if not hasattr(signal, "sigwaitinfo"):
+        return
+    for number in (signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(number, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    threading.Thread(target=_obey, args=[os.getppid()], daemon=True).start()
+
+
+def _obey(parent: int) -> None:
+    while signal.sigwaitinfo([signal.SIGTERM]).si_pid != parent and os.getppid() == parent:
+        pass
+    os._exit(0)
