@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from asrdata.errors import DataError, check_range
+from asrdata.features.kaldi import exact_product
 
 if TYPE_CHECKING:
     import torch
@@ -57,14 +58,14 @@ class Whisper:
 
         window = torch.hann_window(_FFT_SIZE, dtype=waves.dtype, device=waves.device)
         spectrum = torch.stft(waves, _FFT_SIZE, _SHIFT, window=window, return_complex=True)[..., :-1]
-        features = (spectrum.abs().square().mT @ self._banks.to(waves)).clamp_min(1e-10).log10()
+        features = exact_product(spectrum.abs().square().mT, self._banks).clamp_min(1e-10).log10()
         floor = features.amax(dim=(1, 2), keepdim=True) - _DYNAMIC_RANGE
         return (torch.maximum(features, floor) + 4) / 4
 
     @cached_property
-    def _banks(self) -> torch.Tensor:
+    def _banks(self) -> np.ndarray:
         # Imported here: torchaudio fails to import beside some builds of torch, and nothing else needs it.
         from torchaudio.functional import melscale_fbanks
 
         top = self.sample_rate / 2
-        return melscale_fbanks(_FFT_SIZE // 2 + 1, 0, top, self.num_bins, self.sample_rate, "slaney", "slaney")
+        return melscale_fbanks(_FFT_SIZE // 2 + 1, 0, top, self.num_bins, self.sample_rate, "slaney", "slaney").numpy()

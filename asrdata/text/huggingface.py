@@ -155,6 +155,10 @@ class HuggingFaceTokenizer(Tokenizer):
         self._controls = ["<|"] if self._is_whisper else named
 
 
+def whisper_labels(tokenizer: Tokenizer) -> WhisperLabels | None:
+    return tokenizer.whisper if isinstance(tokenizer, HuggingFaceTokenizer) else None
+
+
 def _whisper_model(source: str, tokenizer: Any) -> dict[str, Any]:
     """What the model's configs add to its tokenizer's files. A folder may hold the tokenizer alone."""
     transformers, found = import_extra("transformers", "transformers"), {}

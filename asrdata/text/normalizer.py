@@ -29,7 +29,7 @@ class Style:
     strip_punctuation: bool | None = None
 
     def changes(self) -> dict[str, Any]:
-        return {name: value for name, value in asdict(self).items() if value is not None}
+        return {name: value for name, value in vars(self).items() if value is not None}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,6 +7,7 @@ from typing import Any
 
 from asrdata.errors import DataError
 from asrdata.text.huggingface import HuggingFaceTokenizer
+from asrdata.text.none import NoTokenizer
 from asrdata.text.slots import CharacterSlotTokenizer, SubwordSlotTokenizer, WordSlotTokenizer
 from asrdata.text.subword import SubwordTokenizer
 from asrdata.text.symbols import CharacterTokenizer, DictionaryTokenizer, WordTokenizer
@@ -24,6 +25,7 @@ BUILT_IN: dict[str, Callable[[], Tokenizer]] = {
         SubwordSlotTokenizer,
         WordSlotTokenizer,
         HuggingFaceTokenizer,
+        NoTokenizer,
     )
 }
 

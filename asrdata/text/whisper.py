@@ -56,8 +56,7 @@ class WhisperLabels:
                 "This Whisper model is multilingual, so its labels need a language. Set tokenizer.language, such as "
                 "tokenizer.language=de, or give every row one in a column called language."
             )
-        names = import_extra("transformers.models.whisper.tokenization_whisper", "transformers").TO_LANGUAGE_CODE
-        mapped = self.language_map or {}
+        names, mapped = _codes_by_name(), self.language_map or {}
         name = primary_language(mapped.get(language or "") or mapped.get(primary_language(language)) or language)
         code = names.get(name) or _ALIASES.get(name) or name or "en"
         if not self.is_multilingual and code != "en":
@@ -68,6 +67,10 @@ class WhisperLabels:
                 f"such as de, or borrow a related language's token: tokenizer.language_map={{{name}:CODE}}."
             )
         return code
+
+    def name(self, language: str | None) -> str:
+        code = self.code(language)
+        return next(name for name, known in _codes_by_name().items() if known == code).title()
 
     def prompt(self, language: str | None) -> list[int]:
         """The ids before the text of a row without timestamps."""
@@ -90,6 +93,30 @@ class WhisperLabels:
                 prompt += [zero + first, *text, zero + tick]
         return [*prompt, rows[0][-1]]
 
+    def generation_settings(self) -> dict[str, Any]:
+        """What transformers' `generate` needs in order to begin a row as these labels do."""
+        ids, eos = self._ids, self.tokenizer.eos_token_id
+        settings = {
+            "decoder_start_token_id": ids["<|startoftranscript|>"],
+            "no_timestamps_token_id": ids["<|notimestamps|>"],
+            "eos_token_id": eos,
+            "pad_token_id": eos,
+            "is_multilingual": self.is_multilingual,
+            "max_length": self.token_limit,
+            "return_timestamps": False,
+        }
+        if not self.is_multilingual:
+            return settings
+        languages = sorted({f"<|{code}|>" for code in _codes_by_name().values()} & ids.keys())
+        return settings | {
+            "lang_to_id": {token: ids[token] for token in languages},
+            "task_to_id": {task: ids[f"<|{task}|>"] for task in ("transcribe", "translate")},
+        }
+
     @cached_property
     def _ids(self) -> dict[str, int]:
         return self.tokenizer.get_added_vocab()
+
+
+def _codes_by_name() -> dict[str, str]:
+    return import_extra("transformers.models.whisper.tokenization_whisper", "transformers").TO_LANGUAGE_CODE

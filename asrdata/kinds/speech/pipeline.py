@@ -15,7 +15,7 @@ from asrdata.corpora.values import Column, require_column
 from asrdata.errors import ConfigError, DataError
 from asrdata.features.pipeline import FeaturePipeline, Statistics
 from asrdata.features.saved import features_to_saved
-from asrdata.kinds.speech import checks
+from asrdata.kinds.speech import checks, whisper
 from asrdata.kinds.speech.labels import Labels, tokenize_split
 from asrdata.kinds.speech.readers import Reader, corpus_reader
 from asrdata.kinds.speech.rows import SpeechSplit
@@ -87,7 +87,7 @@ class SpeechPipeline(TokenizingPipeline[SpeechSplit]):
             return Labels(
                 rows, none, [tokenize_split(s, s.manifest.texts.texts(), none, self.cache) for s in rows.splits]
             )
-        return Labels(rows, self.tokenizer, list(map(self._tokenized, rows.splits)))
+        return Labels(rows, self.tokenizer, list(map(self._tokenized, rows.splits)), self.styles, self.seed)
 
     def source(self, rows: Rows[SpeechSplit], role: str) -> "SpeechSource":
         if role == "train":
@@ -119,7 +119,7 @@ class SpeechPipeline(TokenizingPipeline[SpeechSplit]):
 
     def check_early(self, roles: Sequence[str]) -> None:
         for split in self.rows("train").splits if "train" in roles and self._needs_transcripts else ():
-            if not self._tokenized(split).ctc_frames.any():
+            if not self._tokenized(split).ctc_frames.any() or whisper.is_wordless(split, self.tokenizer):
                 raise DataError(f"Every transcript of {split.name} is empty. Is corpus.text_column right?")
         if not self.stores:
             for split in self.opened([role for role in roles if role != "train" or self.loader.on_error == "stop"]):
@@ -142,6 +142,7 @@ class SpeechPipeline(TokenizingPipeline[SpeechSplit]):
         if fault := self.splits.unmatched(n for s in wholes for n in s.manifest.table.meta.get("excluded_ids", ())):
             facts["corpus.exclude"] = fault
         facts |= self.stores.facts(wholes) if self.stores else {}
+        facts |= whisper.facts(splits, self.given_tokenizer, "train" in roles)
         return facts | (super().facts(roles) if self._needs_transcripts and "predict" not in roles else {})
 
     def blueprint(self, split: SpeechSplit) -> Blueprint | None:
@@ -200,6 +201,9 @@ class SpeechPipeline(TokenizingPipeline[SpeechSplit]):
         split.manifest.require_transcripts()
         return split.fingerprint, self._transcripts(split.manifest)
 
+    def _manifest_of(self, entry: str) -> Manifest:
+        return self.split(entry).manifest
+
     def _any_manifest(self) -> Manifest:
         return self.split(self.any_entry()).manifest
 
@@ -208,7 +212,9 @@ class SpeechPipeline(TokenizingPipeline[SpeechSplit]):
             if self._needs_transcripts:
                 split.manifest.require_transcripts()
             transcripts = self._transcripts(split.manifest)
-            self._tokenized_splits[split.name] = tokenize_split(split, transcripts, self.tokenizer, self.cache)
+            tokenized = tokenize_split(split, transcripts, self.tokenizer, self.cache, self.styles)
+            self._tokenized_splits[split.name] = tokenized
+            whisper.warn_without_language(split, self.tokenizer)
         return self._tokenized_splits[split.name]
 
     def _ctc_frames(self, rows: Rows[SpeechSplit]) -> np.ndarray:

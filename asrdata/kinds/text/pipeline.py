@@ -47,9 +47,10 @@ class TextPipeline(TokenizingPipeline[TextSplit]):
     def _open(self, entry: str) -> TextSplit:
         name, path = self.splits.name(entry), self._text_file(entry)
         key, texts = self._texts(entry)
-        manifest = None if path else self._manifest(entry)
-        numbered = self._lines(path, name) if path else enumerate(texts, 1)
-        tokenized = tokenize(name, numbered, key, self.tokenizer, self.cache)
+        manifest = self._manifest_of(entry)
+        tokens_key, styled = self._styled_texts(entry) if self._style_key(entry) else (key, texts)
+        numbered = self._lines(path, name) if path else enumerate(styled, 1)
+        tokenized = tokenize(name, numbered, tokens_key, self.tokenizer, self.cache)
         if not len(tokenized):
             raise DataError(f"The split {name!r} is empty: {path} has no sentences.")
         excluded = manifest.table.meta["excluded"] if manifest else len(self._excluded_lines(name))
@@ -70,6 +71,9 @@ class TextPipeline(TokenizingPipeline[TextSplit]):
     def _any_manifest(self) -> Manifest | None:
         entries = (entry for entry in self.splits.all_entries() if self._text_file(entry) is None)
         return next(map(self._manifest, entries), None)
+
+    def _manifest_of(self, entry: str) -> Manifest | None:
+        return None if self._text_file(entry) else self._manifest(entry)
 
     def _manifest(self, entry: str) -> Manifest:
         if entry not in self._manifests:

@@ -1,0 +1,143 @@
+"""`recipe=whisper`."""
+
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+from torch.nn.utils.rnn import pad_sequence
+from torchmetrics import Metric
+
+from asrdata.datamodules import SpeechDataModule
+from asrdata.errors import ConfigError, check_range
+from asrdata.kinds.speech.batch import SpeechBatch
+from asrdata.kinds.speech.whisper import own_languages
+from asrdata.metrics import ErrorRate
+from asrdata.pretrained import whisper_config
+from asrdata.recipes.base import Recipe
+from asrdata.recipes.whisper_model import load_whisper, save_whisper, usual_rate, with_lora
+from asrdata.text import Tokenizer
+from asrdata.text.huggingface import whisper_labels
+from asrdata.transcribing import Hypothesis
+
+
+class Whisper(Recipe):
+    """Fine-tunes a Whisper checkpoint, and scores it with transformers' own `generate`.
+
+    Every row is decoded in its own language. A batch's hypotheses do not depend on the rank that gets it.
+
+        asrdata experiment=whisper recipe.pretrained=openai/whisper-small recipe.lora_rank=16 recipe.beams=5
+    """
+
+    data_module = SpeechDataModule
+    is_pretrained = True
+
+    def __init__(
+        self,
+        *,
+        tokenizer: Tokenizer,
+        feature_dim: int,
+        pretrained: str = "openai/whisper-tiny",
+        learning_rate: float | None = None,
+        freeze_encoder: bool = False,
+        lora_rank: int = 0,
+        beams: int = 1,
+        **common: Any,
+    ) -> None:
+        check_range("recipe.lora_rank", lora_rank, 0)
+        check_range("recipe.beams", beams, 1)
+        if (labels := whisper_labels(tokenizer)) is None:
+            raise ConfigError("recipe=whisper needs Whisper's own tokenizer and features. Use experiment=whisper.")
+        if learning_rate is None:
+            learning_rate = usual_rate(whisper_config(pretrained), lora_rank > 0)
+        super().__init__(learning_rate=learning_rate, **common)
+        self.tokenizer, self.labels, self.beams, self.has_lora = tokenizer, labels, beams, lora_rank > 0
+        self.model = load_whisper(pretrained, labels, feature_dim)
+        if lora_rank:
+            self.model = with_lora(self.model, lora_rank, freeze_encoder)
+        elif freeze_encoder:
+            self.model.get_encoder().requires_grad_(False)
+        self._trained_languages: set[str] = set()
+
+    def setup(self, stage: str) -> None:
+        if not isinstance(data := getattr(self.trainer, "datamodule", None), SpeechDataModule):
+            return
+        features = data.pipeline.features
+        if not features.padded_seconds or features.normalize != "none":
+            raise ConfigError("recipe=whisper needs features=whisper and features.normalize=none.")
+        if stage == "fit":
+            self._trained_languages = set(map(self._code, own_languages(data.pipeline.opened(["train"]))))
+
+    def loss(self, batch: SpeechBatch) -> Tensor:
+        encoded = self._whisper.model.encoder(batch.features.mT).last_hidden_state
+        losses, is_label = self._token_losses(encoded, batch.tokens, batch.token_lengths)
+        return losses.sum() / is_label.sum()
+
+    def new_metric(self, split: str | None) -> Metric:
+        return ErrorRate(split)
+
+    def evaluate(self, batch: SpeechBatch) -> tuple[list[str]]:
+        hypotheses = list(map(self._text, self._generate(batch)))
+        rows = zip(batch.ids, batch.texts, hypotheses, batch.is_filler.tolist(), strict=True)
+        self.transcripts += [
+            {"split": batch.split, "id": name, "reference": reference, "hypothesis": hypothesis}
+            for name, reference, hypothesis, is_filler in rows
+            if not is_filler
+        ]
+        return (hypotheses,)
+
+    def objective(self, scores: dict[str, float]) -> float:
+        return scores["wer"]
+
+    def selection(self, scores: dict[str, float]) -> float:
+        return self.objective(scores) + scores["cer"]
+
+    def transcribe(self, batch: SpeechBatch) -> list[Hypothesis]:
+        """The confidence is the geometric mean probability of the text's tokens and the eos."""
+        encoded: list[Tensor] = []  # `generate` runs the encoder, the larger cost, and does not hand its output back
+        with self._whisper.model.encoder.register_forward_hook(lambda _, __, output: encoded.append(output[0])):
+            rows = self._generate(batch)
+        codes, start, eos = list(map(self._code, batch.languages)), self.labels.prompt_length, self.tokenizer.eos_id
+        said = [
+            torch.tensor([*self.labels.prompt(code), *row, eos][: self.labels.token_limit], device=batch.features.device)
+            for code, row in zip(codes, rows, strict=True)
+        ]
+        lengths = said[0].new_tensor(list(map(len, said)))
+        losses, _ = self._token_losses(encoded[0], pad_sequence(said, batch_first=True), lengths)
+        confidences = (-losses[:, start - 1 :].sum(1) / (lengths - start)).exp().tolist()
+        return list(map(Hypothesis, map(self._text, rows), confidences, codes))
+
+    def export(self, folder: Path) -> None:
+        """Save a folder for `transformers.pipeline`. It sets the language if training had only one."""
+        model = deepcopy(self.model).merge_and_unload() if self.has_lora else self.model
+        language = min(self._trained_languages) if len(self._trained_languages) == 1 else None
+        save_whisper(folder, model, self.labels, language, self.beams)
+
+    @property
+    def _whisper(self) -> Any:
+        return self.model.get_base_model() if self.has_lora else self.model
+
+    def _token_losses(self, encoded: Tensor, tokens: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the loss of each token after the first, and which are labels: padding has the eos's id."""
+        whisper = self._whisper
+        is_label = torch.arange(1, tokens.shape[1], device=tokens.device) < lengths[:, None]
+        states = whisper.model.decoder(input_ids=tokens[:, :-1], encoder_hidden_states=encoded, use_cache=False)[0]
+        losses = cross_entropy(whisper.proj_out(states[is_label]).float(), tokens[:, 1:][is_label], reduction="none")
+        return losses.new_zeros(is_label.shape).masked_scatter(is_label, losses), is_label
+
+    def _generate(self, batch: SpeechBatch) -> list[list[int]]:
+        """Return the ids of each row's text."""
+        codes, whisper = list(map(self._code, batch.languages)), self._whisper
+        prompt = {"language": codes, "task": "transcribe"} if self.labels.is_multilingual else {}
+        features = batch.features.mT.to(whisper.dtype)
+        everything = features.new_ones(len(features), features.shape[2], dtype=torch.long)
+        rows = whisper.generate(features, attention_mask=everything, num_beams=self.beams, **prompt)
+        return [[number for number in row if number < self.tokenizer.eos_id] for row in rows.tolist()]
+
+    def _code(self, language: str) -> str:
+        return self.labels.code(language or self.tokenizer.normalizer.language)
+
+    def _text(self, ids: list[int]) -> str:
+        return " ".join(self.tokenizer.decode(ids).split())
