@@ -101,7 +101,9 @@ class Whisper(Recipe):
             rows = self._generate(batch)
         codes, start, eos = list(map(self._code, batch.languages)), self.labels.prompt_length, self.tokenizer.eos_id
         said = [
-            torch.tensor([*self.labels.prompt(code), *row, eos][: self.labels.token_limit], device=batch.features.device)
+            torch.tensor(
+                [*self.labels.prompt(code), *row, eos][: self.labels.token_limit], device=batch.features.device
+            )
             for code, row in zip(codes, rows, strict=True)
         ]
         lengths = said[0].new_tensor(list(map(len, said)))

@@ -3,11 +3,12 @@
 import json
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cache as once
+from functools import partial
 from pathlib import Path
 
 import xxhash
@@ -22,7 +23,7 @@ from asrdata.fingerprints import fingerprint
 from asrdata.parallel import chunks, map_threads, progress
 from asrdata.storage import is_url, sealed, stamp
 from asrdata.storage.files import children, digest
-from asrdata.storage.remote import NotThere
+from asrdata.storage.remote import NotThere, Unreachable
 
 log = logging.getLogger(__name__)
 
@@ -48,18 +49,21 @@ def survey(cache: Cache, key: object, files: Callable[[], Iterable[str]], rechec
     transcripts. Folders or other files are sampled too if they are over 1,000 and over a tenth of the files.
     """
     note = cache.root / "surveys" / f"{fingerprint(key)}.json"
+    last: dict[str, str] = {}
     with suppress(OSError, ValueError, KeyError, TypeError):
         saved = json.loads(note.read_text(encoding="utf-8"))
-        if not recheck and _stamps([path for path, _ in saved["witnesses"]]) == [s for _, s in saved["witnesses"]]:
+        last, found = dict(saved["witnesses"]), Survey(**saved["survey"])
+        if found.count > EXACT_FILES and not recheck and _stamps(list(last), last) == list(last.values()):
             _say_sampled()
-            return Survey(**saved["survey"])
-    found, witnesses = _look_at_all(files(), recheck)
+            return found
+    found, witnesses = _look_at_all(files(), recheck, last)
+    is_of_use = found.count > EXACT_FILES or any(is_url(path) for path, _ in witnesses)
     with suppress(OSError, UnicodeError):  # a read-only cache, or a name that is no text, only costs time
-        if found.count > EXACT_FILES and found.missing in (0, found.count):
+        if not is_of_use or found.missing not in (0, found.count):
+            note.unlink(missing_ok=True)
+        elif found.count > EXACT_FILES or dict(witnesses) != last:
             note.parent.mkdir(parents=True, exist_ok=True)
             write_json(note, {"survey": asdict(found), "witnesses": witnesses})
-        else:
-            note.unlink(missing_ok=True)
     return found
 
 
@@ -114,10 +118,10 @@ class _Sample:
         return self.items if len(self.items) <= most else self.items[:: -(-len(self.items) // SAMPLE_FILES)]
 
 
-def _look_at_all(files: Iterable[str], recheck: bool) -> tuple[Survey, list[Witness]]:
+def _look_at_all(files: Iterable[str], recheck: bool, last: Mapping[str, str]) -> tuple[Survey, list[Witness]]:
     """A name that ends in a separator is a folder: a witness, but no file."""
     hashed, count, missing, first_missing = xxhash.xxh3_64(), 0, 0, ""
-    audio, others, folders = _Sample(SAMPLE_FILES), _Sample(_MOST_WITNESSES), _Sample(_MOST_WITNESSES)
+    audio, others, folders = _Sample(EXACT_FILES), _Sample(_MOST_WITNESSES), _Sample(_MOST_WITNESSES)
     known: set[str] = set()
     for some in chunks(progress(files, "Looking at the files", delay=1), EXACT_FILES):
         # A request for each of millions of URLs would take hours.
@@ -127,7 +131,7 @@ def _look_at_all(files: Iterable[str], recheck: bool) -> tuple[Survey, list[Witn
                 known = {folder} if len(known) > _MOST_WITNESSES else known
                 known.add(folder)
                 folders.add((folder, _stamp(folder)))
-        stamps = dict(zip(looked_at, _stamps(looked_at), strict=True))
+        stamps = dict(zip(looked_at, _stamps(looked_at, last), strict=True))
         for path in (path for path in some if not path.endswith(os.sep)):
             count += 1
             hashed.update(f"{path}\0{stamps.get(path)}\0".encode(errors="surrogateescape"))
@@ -136,15 +140,26 @@ def _look_at_all(files: Iterable[str], recheck: bool) -> tuple[Survey, list[Witn
                 missing += not stamps[path]
                 first_missing = first_missing or ("" if stamps[path] else path)
     few = max(EXACT_FILES, count // 10)
-    witnesses = [*folders.thinned(few), *others.thinned(few), *audio.items]
+    witnesses = [*folders.thinned(few), *others.thinned(few), *audio.thinned(EXACT_FILES * (count <= EXACT_FILES))]
     return Survey(hashed.hexdigest(), count, missing, first_missing), witnesses
 
 
-def _stamps(paths: list[str]) -> list[str]:
-    if len(paths) < 2 or not any(map(is_url, paths)):
+def _stamps(paths: list[str], last: Mapping[str, str]) -> list[str]:
+    if not any(map(is_url, paths)):
         return list(map(_stamp, paths))
     with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-        return list(pool.map(_stamp, paths))
+        return list(pool.map(partial(_stamp_or_last, last), paths))
+
+
+def _stamp_or_last(last: Mapping[str, str], path: str) -> str:
+    """A server that fails is for `loader.on_error` to deal with, and a shard is checked again when it is fetched."""
+    try:
+        return _stamp(path)
+    except Unreachable as error:
+        if path not in last:
+            raise
+        log.warning("%s It is taken to be unchanged.", error)
+        return last[path]
 
 
 def _stamp(path: str) -> str:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice
@@ -21,12 +22,14 @@ from asrdata.errors import AbsentError, DataError
 from asrdata.fingerprints import fingerprint, settings_of
 from asrdata.own_classes import code_digest
 from asrdata.parallel import chunks, map_threads, progress
-from asrdata.storage import Shard, bare, is_url, name_of, sealed
-from asrdata.storage.urls import is_revealable
+from asrdata.storage import Shard, is_url, name_of, sealed
+from asrdata.storage.urls import seals_of, secrets
 from asrdata.tables import Ragged, Table, TableWriter
 
 _CHUNK_ROWS = 20_000
-_LAYOUT = 2  # raise it when the columns change
+_REQUESTS_AT_ONCE = 16
+_MOST_SEALS = 100
+_LAYOUT = 3  # raise it when the columns change
 
 
 @dataclass
@@ -50,7 +53,8 @@ class _Notes:
 
     column_names: dict[str, object] = field(default_factory=dict)
     untranscribed: _Unpaired = field(default_factory=_Unpaired)
-    is_sealed: bool = False  # some audio has a login or a query in its URL
+    has_urls: bool = False
+    seals: dict[str, None] = field(default_factory=dict)  # what stands for the logins and queries of audio URLs
 
 
 def scan(listing: Listing, cache: Cache, *, text_only: bool = False) -> Manifest:
@@ -68,9 +72,11 @@ def scan(listing: Listing, cache: Cache, *, text_only: bool = False) -> Manifest
 
     def build(folder: Path) -> None:
         durations, rows = listed.durations.copy(), np.flatnonzero(unmeasured)
-        measured = map_threads(
-            partial(_measure, listed), cast(Sequence[int], rows), f"Scanning {name_of(listing.split)}"
-        )
+        measure, label = partial(_measure, listed), f"Scanning {name_of(listing.split)}"
+        if listed.table.meta["has_urls"] and not listed.is_chunked:
+            measured = _map_requests(measure, rows, label)
+        else:
+            measured = map_threads(measure, cast(Sequence[int], rows), label)
         durations[rows] = np.fromiter(measured, np.float64)
         write_manifest(folder, [listed.table.columns() | {"durations": durations}], lambda: listed.table.meta)
 
@@ -114,7 +120,8 @@ def _list(listing: Listing, cache: Cache, text_only: bool) -> Manifest:
             "shards": [shard for _, shard in shards],
             "is_sharded": bool(shards),
             "is_chunked": any(shard.is_chunked_at(path) for path, shard in shards),
-            "is_sealed": notes.is_sealed,
+            "has_urls": notes.has_urls,
+            "seals": list(notes.seals),
         }
 
     if (sources := sources_digest(listing, cache)) is not None:
@@ -134,7 +141,7 @@ def _list(listing: Listing, cache: Cache, text_only: bool) -> Manifest:
             raise DataError(f"The id {name} is a duplicate: it is at {' and at '.join(places[:2])}.")
 
     manifest = Manifest(Table(cache.folder("manifests", key, build)))
-    if manifest.table.meta["is_sealed"] and not all(map(is_revealable, manifest.files())):
+    if len(seals := manifest.table.meta["seals"]) >= _MOST_SEALS or not secrets.keys() >= set(seals):
         deque(listing.utterances(), 0)  # the rows' signatures are in the user's list alone
     return manifest
 
@@ -156,7 +163,10 @@ def _checked(utterances: Iterator[Utterance], split: str, text_only: bool, notes
         elif utterance.text is None:
             notes.untranscribed.add(utterance)
         notes.column_names.update(utterance.columns)
-        notes.is_sealed |= is_url(audio := utterance.audio or "") and bare(audio) != audio
+        if is_url(audio := utterance.audio or ""):
+            notes.has_urls = True
+            if len(notes.seals) < _MOST_SEALS:
+                notes.seals.update(dict.fromkeys(seals_of(sealed(str(audio)))))
         good += 1
         yield utterance
     if silent.count:
@@ -170,6 +180,13 @@ def _measure(manifest: Manifest, row: int) -> float:
     if (seconds := frames / rate - (clip.offset or 0)) <= 0:
         raise DataError(f"{clip.path} ends before the offset {clip.offset} s.")
     return seconds
+
+
+def _map_requests(function: Callable[[int], float], rows: np.ndarray, label: str) -> Iterator[float]:
+    """Waiting for a server takes no core, so there are more threads than those."""
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        results = chain.from_iterable(pool.map(function, some) for some in chunks(rows, 16 * _REQUESTS_AT_ONCE))
+        yield from progress(results, label, total=len(rows))
 
 
 def write_manifest(folder: Path, parts: Iterable[Columns], meta: Callable[[], dict[str, object]]) -> None:

@@ -7,6 +7,8 @@ from asrdata.batching.plan import Request
 from asrdata.errors import AsrDataError, DataError
 from asrdata.loading.batch import Tensors
 from asrdata.loading.source import Source
+from asrdata.storage.access import Access
+from asrdata.storage.reading import fetched_together
 
 
 @dataclass(kw_only=True)
@@ -28,8 +30,16 @@ class Fetcher:
 
     source: Source
     max_skipped: int | None
+    access: Access
 
     def __getitem__(self, request: Request) -> Fetched:
+        self.access.install()
+        if not self.source.places:
+            return self._load(request)
+        with fetched_together(filter(None, map(self.source.places, request.rows)), self.access.threads):
+            return self._load(request)
+
+    def _load(self, request: Request) -> Fetched:
         try:
             try:
                 return Fetched(batch=self.source.load(request))

@@ -15,11 +15,14 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader
 
-from asrdata.batching.plan import Plan, Request
+from asrdata.batching.plan import Request, Schedule
 from asrdata.errors import DataError
+from asrdata.loading.deaths import worker_death
 from asrdata.loading.fetch import Fetched, Fetcher
 from asrdata.loading.settings import LoaderSettings
 from asrdata.loading.source import Source
+from asrdata.loading.windows import WindowFetcher
+from asrdata.loading.workers import leave_signals_to_parent
 
 log = logging.getLogger(__name__)
 _inherited: list[DataLoader] = []
@@ -30,11 +33,10 @@ Ranks = Callable[[], tuple[int, int]]  # this rank and the world size, asked for
 class _Requests:
     """The DataLoader's sampler. Persistent workers outlive a plan, so it is pointed at each in turn."""
 
-    plan: Plan
-    rank: int
+    requests: Iterator[Request]
 
     def __iter__(self) -> Iterator[Request]:
-        return self.plan.requests(self.rank)
+        return self.requests
 
 
 class Loader:
@@ -54,7 +56,7 @@ class Loader:
         """Stop the persistent workers. Another pass would start new ones."""
         self._idle.clear()
 
-    def _batches(self, plan: Plan) -> Iterator[Any]:
+    def _batches(self, plan: Schedule) -> Iterator[Any]:
         with closing(self._fetch(plan, self._ranks()[0])) as results:
             for fetched in results:
                 if fetched.error:
@@ -62,23 +64,44 @@ class Loader:
                 self._count(fetched.skipped or {})
                 yield self.source.receive(fetched.batch)
 
-    def _fetch(self, plan: Plan, rank: int) -> Generator[Fetched, None, None]:
+    def _fetch(self, plan: Schedule, rank: int) -> Generator[Fetched, None, None]:
+        if not self.source.places:
+            yield from self._load(plan.requests(rank), plan.steps)
+            return
+        (access := self.settings.access()).install()
+        access.spool.claim()  # before a worker can, which would delete it on ending
+        access.spool.forget_failures()
+        with (
+            closing(WindowFetcher(self.source.places, access.spool, access.threads)) as windows,
+            closing(self._load(windows.following(plan.requests(rank)), plan.steps)) as results,
+        ):
+            for step, fetched in enumerate(results, 1):
+                windows.done() if step < plan.steps else windows.close()
+                yield fetched
+
+    def _load(self, requests: Iterator[Request], steps: int) -> Generator[Fetched, None, None]:
         if not self.settings.num_workers and not self._pins:  # a DataLoader would add only its time per batch
-            yield from map(self._fetcher.__getitem__, plan.requests(rank))
+            yield from map(self._fetcher.__getitem__, requests)
             return
         # A pass has its workers to itself, so that a second iterator cannot disturb the first.
         loader = self._idle.pop() if self._idle else self._new_data_loader()
-        requests = loader.sampler
-        assert isinstance(requests, _Requests)
-        requests.plan, requests.rank = plan, rank
+        sampler = loader.sampler
+        assert isinstance(sampler, _Requests)
+        sampler.requests = requests
         last = []
         try:
             for step, fetched in enumerate(loader, 1):
-                if step < plan.steps:
+                if step < steps:
                     yield fetched
                 else:
                     last.append(fetched)
+        except RuntimeError as error:
+            if not (death := worker_death(error)):
+                raise
+            loader = self._new_data_loader()
+            raise death from None
         finally:
+            sampler.requests = iter(())
             self._idle.append(loader)
             del loader
         yield from last  # after the workers are handed back, because Lightning never asks beyond it
@@ -86,7 +109,7 @@ class Loader:
     @property
     def _fetcher(self) -> Fetcher:
         may_skip = self.source.training and self.settings.on_error == "skip"
-        return Fetcher(self.source, self.settings.max_skipped if may_skip else None)
+        return Fetcher(self.source, self.settings.max_skipped if may_skip else None, self.settings.access())
 
     @property
     def _pins(self) -> bool:
@@ -108,6 +131,7 @@ class Loader:
         settings = self.settings
         with_workers: dict[str, Any] = {
             "persistent_workers": settings.persistent_workers,
+            "worker_init_fn": leave_signals_to_parent,
             "prefetch_factor": settings.prefetch_batches,
             "multiprocessing_context": settings.worker_start_method(),
         }
@@ -130,10 +154,10 @@ def _stop_workers(idle: list[DataLoader], parent: int) -> None:
 
 
 class EvalLoader(Loader):
-    def __init__(self, source: Source, settings: LoaderSettings, ranks: Ranks, plan: Callable[[int], Plan]) -> None:
+    def __init__(self, source: Source, settings: LoaderSettings, ranks: Ranks, plan: Callable[[int], Schedule]) -> None:
         super().__init__(source, settings, ranks)
         self._make_plan = plan
-        self._plans: dict[int, Plan] = {}
+        self._plans: dict[int, Schedule] = {}
 
     def __len__(self) -> int:
         return self._plan().steps
@@ -141,7 +165,7 @@ class EvalLoader(Loader):
     def __iter__(self) -> Iterator[Any]:
         return self._batches(self._plan())
 
-    def _plan(self) -> Plan:
+    def _plan(self) -> Schedule:
         world_size = self._ranks()[1]
         if world_size not in self._plans:
             self._plans[world_size] = self._make_plan(world_size)

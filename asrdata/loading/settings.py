@@ -2,8 +2,10 @@
 
 import multiprocessing
 from dataclasses import dataclass
+from pathlib import Path
 
-from asrdata.errors import check_choice, check_range
+from asrdata.errors import check_choice, check_positive, check_range
+from asrdata.storage.access import DEFAULT_SPOOL_GB, Access, spool_in
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,13 +17,26 @@ class LoaderSettings:
     start_method: str | None = None
     on_error: str = "stop"
     max_skipped: int = 100
+    spool_dir: str | Path | None = None
+    spool_gb: float = DEFAULT_SPOOL_GB
+    retries: int = 5
+    timeout_seconds: float = 30
+    fetch_threads: int = 8
 
     def __post_init__(self) -> None:
         check_range("loader.num_workers", self.num_workers, 0)
         check_range("loader.prefetch_batches", self.prefetch_batches, 1)
         check_range("loader.max_skipped", self.max_skipped, 0)
+        check_positive("loader.spool_gb", self.spool_gb)
+        check_range("loader.retries", self.retries, 0)
+        check_positive("loader.timeout_seconds", self.timeout_seconds)
+        check_range("loader.fetch_threads", self.fetch_threads, 1, 256)
         check_choice("loader.on_error", self.on_error, ("stop", "skip"))
         check_choice("loader.start_method", self.start_method, (None, *multiprocessing.get_all_start_methods()))
+
+    def access(self) -> Access:
+        """Return how this process fetches, with a spool of its own."""
+        return Access(spool_in(self.spool_dir, self.spool_gb), self.retries, self.timeout_seconds, self.fetch_threads)
 
     def worker_start_method(self) -> str:
         """The process's own method, unless it is joblib's, with which DataLoader workers cannot start."""

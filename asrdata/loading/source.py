@@ -1,6 +1,7 @@
 """A source turns one request into one batch."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic
 
@@ -10,6 +11,9 @@ import torch
 from asrdata.batching.plan import Request
 from asrdata.loading.rows import Rows, S
 from asrdata.seeding import generator
+from asrdata.storage import Place
+
+Places = Callable[[int], Place | None]  # where a row's bytes are, if its split has any that must be fetched
 
 
 @dataclass(kw_only=True)
@@ -17,6 +21,7 @@ class Source(ABC, Generic[S]):
     rows: Rows[S]
     training: bool
     seed: int
+    places: Places | None = None
 
     @abstractmethod
     def load(self, request: Request) -> Any: ...

@@ -1,5 +1,6 @@
 """How this process fetches: one setting for all readers, so that one bound holds for their spool."""
 
+import os
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -17,6 +18,7 @@ class Access:
     spool: Spool
     retries: int
     timeout_seconds: float
+    threads: int
 
     def install(self) -> None:
         _installed[:] = [self.spool]
@@ -26,8 +28,13 @@ class Access:
 _installed: list[Spool] = []
 
 
-@cache
 def spool_in(folder: str | Path | None, gigabytes: float) -> Spool:
+    return _spool_of(os.getpid(), folder, gigabytes)
+
+
+@cache
+def _spool_of(process: int, folder: str | Path | None, gigabytes: float) -> Spool:
+    """By process, so that ranks which were forked do not delete each other's chunks."""
     return Spool(Path(folder).expanduser().absolute() if folder else default_home(), round(gigabytes * 1e9))
 
 

@@ -4,6 +4,9 @@ import mmap
 import os
 import struct
 from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import BinaryIO
 
 from asrdata.errors import ItemError
@@ -17,6 +20,7 @@ from asrdata.storage.urls import is_url
 
 _MAPPED_BYTES = 2 << 20  # from here on, so that a segment costs only the pages that it touches
 _passed_over: deque[tuple[str, Chunk]] = deque(maxlen=64)
+_coming: dict[str, Future[bytes | memoryview]] = {}
 
 
 def read_bytes(place: Place) -> bytes | memoryview | None:
@@ -27,7 +31,9 @@ def read_bytes(place: Place) -> bytes | memoryview | None:
     if place.is_command:
         return command_output(place.path)
     if place.span is None:
-        return _whole(place.path) if is_url(place.path) else None
+        if not is_url(place.path):
+            return None
+        return coming.result() if (coming := _coming.get(place.path)) else _whole(place.path)
     if place.chunk and place.chunk.shard.is_chunked_at(place.path):
         return _from_chunk(place, place.chunk, *place.span)
     if is_url(place.path):
@@ -41,8 +47,29 @@ def read_bytes(place: Place) -> bytes | memoryview | None:
         raise ItemError(f"Cannot read {place}: {getattr(error, 'strerror', error)}.", "missing_audio") from None
 
 
-def _whole(url: str) -> bytes:
-    return request(url, lambda filesystem, address: filesystem.cat_file(address))
+@contextmanager
+def fetched_together(places: Iterable[Place], threads: int) -> Iterator[None]:
+    """Request at once the places that are whole remote files, which one by one would each cost a round trip."""
+    urls = {place.path for place in places if place.span is None and not place.is_command and is_url(place.path)}
+    with ThreadPoolExecutor(threads) as pool:
+        _coming.update({url: pool.submit(_whole, url) for url in urls})
+        try:
+            yield
+        finally:
+            for url in urls:
+                _coming.pop(url, None)
+            pool.shutdown(cancel_futures=True)
+
+
+def _whole(url: str) -> bytes | memoryview:
+    """A large file is spooled, because many rows may be segments of it."""
+    if file := (spool := current_spool()).find(url):
+        with file:
+            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    data = request(url, lambda filesystem, address: filesystem.cat_file(address))
+    if _MAPPED_BYTES <= len(data) <= spool.limit // 4:
+        spool.open_made(url, lambda: data).close()
+    return data
 
 
 def _from_chunk(place: Place, chunk: Chunk, start: int, size: int) -> bytes | memoryview:

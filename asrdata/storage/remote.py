@@ -39,6 +39,10 @@ class NotThere(ItemError):
         super().__init__(message, kind)
 
 
+class Unreachable(ItemError):
+    """Every try failed, in a way that says nothing of the file."""
+
+
 def request(url: str, action: Callable[[Any, str], Result], verb: str = "read") -> Result:
     """Return `action(filesystem, path)`, trying again after a time-out, a 5xx or 429, or a body cut short."""
     url = sealed(url)
@@ -56,7 +60,7 @@ def request(url: str, action: Callable[[Any, str], Result], verb: str = "read") 
             tries += 1
             cause, pause = _diagnose(error, url, verb)
         if tries > patience.retries:
-            raise ItemError(f"Cannot {verb} {url}: {cause}. Gave up after {tries} tries (see loader.retries).")
+            raise Unreachable(f"Cannot {verb} {url}: {cause}. Gave up after {tries} tries (see loader.retries).")
         pause = min(max(pause, _FIRST_PAUSE_SECONDS * 2 ** (tries - 1) * _jitter()), _LONGEST_PAUSE_SECONDS)
         log.warning("Cannot %s %s: %s. Trying again in %.1f s.", verb, url, cause, pause)
         time.sleep(pause)

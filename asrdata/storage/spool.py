@@ -9,8 +9,8 @@ import shutil
 import tempfile
 import time
 import uuid
-from collections.abc import Iterable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from multiprocessing.util import Finalize
@@ -45,8 +45,11 @@ class Spool:
 
     def claim(self) -> None:
         """Make the folder, to be deleted when this process ends, and delete those that killed processes left."""
-        if self.folder.is_dir():
-            return
+        if not self.folder.is_dir():
+            with self._errors():
+                self._claim()
+
+    def _claim(self) -> None:
         self.home.mkdir(parents=True, exist_ok=True)
         # The lock is free exactly when its owner is dead, in whichever container that ran.
         lock = FileLock(f"{self.folder}.lock", thread_local=False)
@@ -59,22 +62,29 @@ class Spool:
             with suppress(OSError), FileLock(other, timeout=0):
                 _delete(other.with_suffix(""))
 
-    def open(self, path: str, chunk: Chunk, *, is_ahead: bool = False) -> BinaryIO:
+    def open(self, path: str, chunk: Chunk) -> BinaryIO:
         """Open the unpacked chunk. Of all that ask for a missing one, one fetches it and the others wait."""
         name = self._file(path, chunk)
-        with suppress(FileNotFoundError):
-            return open(name, "rb", buffering=0)  # noqa: PTH123
-        try:
-            self.claim()
-            with FileLock(f"{name}.lock").acquire(poll_interval=_POLL_SECONDS):
-                with suppress(FileNotFoundError):
-                    return open(name, "rb", buffering=0)  # noqa: PTH123
-                return self._fetch_once(Path(name), path, chunk, is_ahead)
-        except OSError as error:
-            raise ConfigError(
-                f"Cannot write to the spool in {self.home}: {error.strerror or error}. Free some space, or set "
-                "loader.spool_dir to another local folder."
-            ) from None
+        if file := _opened(name):
+            return file
+        with self._writing(name):
+            return _opened(name) or self._fetch_once(Path(name), path, chunk)
+
+    def find(self, key: str) -> BinaryIO | None:
+        """Open what `open_made` kept, if it is still here."""
+        return _opened(self._file(key, None))
+
+    def open_made(self, key: str, make: Callable[[], bytes | memoryview]) -> BinaryIO:
+        """As `open`, for bytes whose size is known only once they are made."""
+        if file := self.find(key):
+            return file
+        with self._writing(name := self._file(key, None)):
+            if file := self.find(key):
+                return file
+            data, partial = make(), Path(name).with_suffix(".partial")
+            with self._reserve(partial, len(data), key) as out:
+                out.write(data)
+            return self._publish(partial)
 
     def would_evict_for(self, path: str, chunk: Chunk) -> bool:
         return not Path(self._file(path, chunk)).exists() and self._reserved() + chunk.unpacked > self.limit
@@ -93,11 +103,33 @@ class Spool:
         for failure in self.folder.glob("*.failed"):
             failure.unlink(missing_ok=True)
 
+    @contextmanager
+    def _writing(self, name: str) -> Iterator[None]:
+        self.claim()
+        with self._errors(), FileLock(f"{name}.lock").acquire(poll_interval=_POLL_SECONDS):
+            yield
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise ConfigError(
+                f"Cannot write to the spool in {self.home}: {error.strerror or error}. Free some space, or set "
+                "loader.spool_dir to another local folder."
+            ) from None
+
+    def _publish(self, partial: Path) -> BinaryIO:
+        reader = partial.open("rb", buffering=0)
+        with FileLock(self.folder / "room.lock").acquire(poll_interval=_POLL_SECONDS):
+            partial.replace(partial.with_suffix(".chunk"))
+        return reader
+
     @lru_cache(4096)  # noqa: B019 (a spool lasts as long as its process)
-    def _file(self, path: str, chunk: Chunk) -> str:
+    def _file(self, path: str, chunk: Chunk | None) -> str:
         return str(self.folder / f"{fingerprint(path, chunk)}.chunk")
 
-    def _fetch_once(self, file: Path, path: str, chunk: Chunk, is_ahead: bool) -> BinaryIO:
+    def _fetch_once(self, file: Path, path: str, chunk: Chunk) -> BinaryIO:
         failure = file.with_suffix(".failed")
         with suppress(FileNotFoundError):
             if time.time() - failure.stat().st_mtime < _FAILURE_SECONDS:
@@ -106,9 +138,8 @@ class Spool:
         try:
             return self._fetch(file, path, chunk, chunk.unpacked)
         except DataError as error:
-            if not is_ahead:
-                kind = error.kind if isinstance(error, ItemError) else "unreadable_audio"
-                failure.write_text(f"{kind}\n{error}", encoding="utf-8", errors="replace")
+            kind = error.kind if isinstance(error, ItemError) else "unreadable_audio"
+            failure.write_text(f"{kind}\n{error}", encoding="utf-8", errors="replace")
             raise
 
     def _fetch(self, file: Path, path: str, chunk: Chunk, room: int) -> BinaryIO:
@@ -120,10 +151,7 @@ class Spool:
                         out.write(block)
                 out.truncate(min(total, room))
             if total <= room:
-                reader = partial.open("rb", buffering=0)
-                with FileLock(self.folder / "room.lock").acquire(poll_interval=_POLL_SECONDS):
-                    partial.replace(file)
-                return reader
+                return self._publish(partial)
         finally:
             partial.unlink(missing_ok=True)
         return self._fetch(file, path, chunk, total)  # Parquet's footer counts a repeated recording only once
@@ -175,6 +203,13 @@ class Spool:
 
 def default_home() -> Path:
     return Path(tempfile.gettempdir())
+
+
+def _opened(name: str) -> BinaryIO | None:
+    try:
+        return open(name, "rb", buffering=0)  # noqa: PTH123 (pathlib is slow)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
 
 
 def _remove_abandoned(partial: Path) -> bool:

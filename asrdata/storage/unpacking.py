@@ -5,6 +5,7 @@ import gzip
 import io
 import lzma
 import os
+import threading
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,6 +27,7 @@ ROW_ENTRY_BYTES = 16
 _DECOMPRESSORS: dict[bytes, Any] = {b"\x1f\x8b\x08": gzip.open, b"\xfd7zXZ\0": lzma.open}
 _DECOMPRESSORS |= {b"BZh%d1AY" % level: bz2.open for level in range(1, 10)}
 _PARQUET_BATCH_ROWS = 16
+_FOOTER_GUESS_BYTES = 4096
 
 
 def unpack(path: str, chunk: Chunk) -> Iterator[Any]:
@@ -124,18 +126,29 @@ def recordings(reader: Any, group: int, column: str) -> Iterator[Any]:
         yield batch.column(0).flatten()[0] if batch.column(0).type.num_fields else batch.column(0)
 
 
+def parquet_footer(file: BinaryIO, size: int) -> Any:
+    """Left to itself, pyarrow would fetch 64 KB for a footer of any size."""
+    file.seek(max(size - _FOOTER_GUESS_BYTES, 0))
+    tail = file.read(_FOOTER_GUESS_BYTES)
+    if tail.endswith(b"PAR1") and len(tail) < (length := int.from_bytes(tail[-8:-4], "little") + 8) <= size:
+        file.seek(size - length)
+        tail = file.read(length - len(tail)) + tail
+    return import_extra("pyarrow.parquet", "shards").read_metadata(io.BytesIO(tail))
+
+
 def _row_group(file: BinaryIO, path: str, chunk: Chunk) -> Iterator[Any]:
     parquet, sizes = import_extra("pyarrow.parquet", "shards"), []
     with arrow_errors(path):
-        footer = _footers(path, chunk.shard)
+        footer, guard = _footers(os.getpid(), path, chunk.shard)
+        with guard:
+            footer[:] = footer or [parquet_footer(file, chunk.shard.size)]
         # By its path pyarrow reads a local file itself, which saves a copy.
         with parquet.ParquetFile(
             file if is_url(path) else path,
-            metadata=footer[0] if footer else None,
+            metadata=footer[0],
             pre_buffer=False,
             page_checksum_verification=True,
         ) as reader:
-            footer[:] = [reader.metadata]
             for array in recordings(reader, chunk.start, chunk.shard.column):
                 data, bounds = binary_values(array)
                 sizes.append(np.diff(bounds))
@@ -146,9 +159,9 @@ def _row_group(file: BinaryIO, path: str, chunk: Chunk) -> Iterator[Any]:
 
 
 @lru_cache(256)
-def _footers(*version: object) -> list[Any]:
+def _footers(*version: object) -> tuple[list[Any], threading.Lock]:
     """A place to keep a Parquet file's footer, which would cost each of its chunks a request."""
-    return []
+    return [], threading.Lock()
 
 
 def _inflated(file: BinaryIO, path: str) -> Iterator[bytes]:

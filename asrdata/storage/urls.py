@@ -66,9 +66,9 @@ def sealed(url: str) -> str:
     return f"{address}?{query}" if query else address
 
 
-def is_revealable(path: str) -> bool:
-    login, marker = _LOGIN.search(path), _MARKER.search(path)
-    return all(found[0] in secrets for found in (login, marker) if found)
+def seals_of(url: str) -> list[str]:
+    """Return the keys of `secrets` that a sealed URL needs."""
+    return [found[0] for found in (_LOGIN.search(url), _MARKER.search(url)) if found]
 
 
 def revealed(url: str) -> str:

@@ -24,6 +24,7 @@ from asrdata.storage.unpacking import (
     check_chunk_size,
     check_member_size,
     damaged,
+    parquet_footer,
     recordings,
 )
 
@@ -55,7 +56,8 @@ class Parquet(Embedded):
 
     def _row_groups(self, file: BinaryIO, path: str) -> Iterator[Run]:
         parquet = import_extra("pyarrow.parquet", "shards")
-        reader = parquet.ParquetFile(file, pre_buffer=is_url(path), page_checksum_verification=True)
+        footer = parquet_footer(file, file.seek(0, io.SEEK_END))
+        reader = parquet.ParquetFile(file, metadata=footer, pre_buffer=is_url(path), page_checksum_verification=True)
         columns = _Columns(self, reader.schema_arrow, path)
         leaves = [reader.schema.column(number).path for number in range(reader.metadata.num_columns)]
         for number in range(reader.num_row_groups):

@@ -17,7 +17,7 @@ from asrdata.features.pipeline import FeaturePipeline, Statistics
 from asrdata.features.saved import features_to_saved
 from asrdata.kinds.speech import checks, whisper
 from asrdata.kinds.speech.labels import Labels, tokenize_split
-from asrdata.kinds.speech.readers import Reader, corpus_reader
+from asrdata.kinds.speech.readers import FetchedPlaces, Reader, corpus_reader
 from asrdata.kinds.speech.rows import SpeechSplit
 from asrdata.kinds.speech.sizes import at_speeds, speech_sizes
 from asrdata.kinds.speech.statistics import global_statistics, stored_statistics
@@ -49,6 +49,7 @@ class SpeechPipeline(TokenizingPipeline[SpeechSplit]):
         **common: Any,
     ) -> None:
         super().__init__(**common)
+        self.loader.access().install()  # indexes, stores and checks fetch as loaders do
         self.features, self.augment, self.store = features or FeaturePipeline(), augment or Augment(), store
         if not isinstance(self.augment, Augment):
             raise ConfigError("Name your own transform in augment.waveform_transforms or augment.feature_transforms.")
@@ -108,6 +109,7 @@ class SpeechPipeline(TokenizingPipeline[SpeechSplit]):
             training=role == "train",
             seed=self.seed,
             readers=readers,
+            places=FetchedPlaces.of(rows, readers),
             features=self.features,
             labels=self.labels(rows, role),
             base_dim=self._base_dim,
@@ -123,7 +125,7 @@ class SpeechPipeline(TokenizingPipeline[SpeechSplit]):
                 raise DataError(f"Every transcript of {split.name} is empty. Is corpus.text_column right?")
         if not self.stores:
             for split in self.opened([role for role in roles if role != "train" or self.loader.on_error == "stop"]):
-                checks.check_files_exist(split)
+                checks.check_files_exist(split, self.cache)
 
     def facts(self, roles: Sequence[str]) -> dict[str, str]:
         features, splits = self.features, self.opened(roles)

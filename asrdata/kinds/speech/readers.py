@@ -1,18 +1,21 @@
 """Where a split's samples or frames come from: its audio, a store, or the corpus's own features."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
 from asrdata.audio import read_audio
+from asrdata.cache import Cache
 from asrdata.corpora.corpus import HoldsFeatures
+from asrdata.corpora.freshness import audio_survey
 from asrdata.corpora.manifest import Manifest
 from asrdata.errors import DataError
 from asrdata.features import FeaturePipeline
-from asrdata.fingerprints import stamps_digest
 from asrdata.kinds.speech.rows import SpeechSplit
+from asrdata.loading.rows import Rows
+from asrdata.storage import Place
 from asrdata.stores.speech import INT16_SCALE
 from asrdata.stores.store import Store
 
@@ -76,6 +79,27 @@ class StoreReader:
         return self.store.folder.name
 
 
+@dataclass(frozen=True)
+class FetchedPlaces:
+    """Where the audio is, for the rows of those splits that are read from chunks or from URLs."""
+
+    rows: Rows[SpeechSplit]
+    are_fetched: list[bool]
+
+    @classmethod
+    def of(cls, rows: Rows[SpeechSplit], readers: Sequence[Reader]) -> "FetchedPlaces | None":
+        are_fetched = [
+            isinstance(reader, AudioReader)
+            and bool(reader.manifest.is_chunked or reader.manifest.table.meta.get("has_urls"))
+            for reader in readers
+        ]
+        return cls(rows, are_fetched) if any(are_fetched) else None
+
+    def __call__(self, row: int) -> Place | None:
+        number, local = self.rows.position(row)
+        return self.rows.splits[number].manifest.place(local) if self.are_fetched[number] else None
+
+
 def corpus_reader(split: SpeechSplit, features: FeaturePipeline) -> Reader:
     """Return the reader that goes to the corpus itself."""
     if features.needs_audio:
@@ -99,4 +123,5 @@ def extract(step: Callable[[np.ndarray], np.ndarray], wave: np.ndarray, split: S
 
 
 def _contents(manifest: Manifest) -> object:
-    return [manifest.table.folder.name, stamps_digest(manifest.files())]
+    entry = manifest.table.folder
+    return [entry.name, audio_survey(manifest, Cache(entry.parent.parent)).digest]
