@@ -15,6 +15,7 @@ from asrdata.corpora.chain_egs import Shape
 from asrdata.formats.chain import read_archive
 from asrdata.formats.fst import load_fst
 from asrdata.recipes import lfmmi
+from asrdata.recipes.chain import Chain
 from helpers import digest
 
 
@@ -243,3 +244,18 @@ def test_mutated_egs_parse_or_raise_our_error(kaldi, tmp_path, archive):
         tracemalloc.stop()
         assert peak < 4 * len(valid) + 50_000
     assert refused > 20
+
+
+def test_the_recipe_hears_the_ivectors(kaldi):
+    data = load(kaldi, "egs/ivector")
+    torch.manual_seed(0)
+    recipe = Chain(
+        feature_dim=data.feature_dim, label_dim=data.label_dim, found_den_fst=kaldi / "chain/den.fst", width=8
+    )
+    batch = next(iter(data.val_dataloader()))
+    swapped = batch.features.clone()
+    swapped[..., -10:] = swapped[..., -10:].roll(1, 0)  # each sequence gets its neighbour's
+    assert (recipe(replace(batch, features=swapped)) - recipe(batch)).abs().max() > 0.01
+    recipe.loss(batch).backward()
+    gradients = recipe.input[1].weight.grad.abs().mean((0, 2))
+    assert gradients[-10:].min() > 0.01 * gradients[:-10].mean()

@@ -100,6 +100,7 @@ def test_a_resume_that_does_not_fit(small, trained, tmp_path, change, cause):
         (["batching.size=3"], "batching.size"),
         (["store=null"], "Choose one of: lmdb, none"),
         (["corpus.root=/data/été"], "needs inner quotes"),
+        (["corpus.train=[a-{0..7}.tar]"], "a brace range needs inner quotes"),
         (["+trainer.max_epoch=3"], "Did you mean 'max_epochs'"),
     ],
 )

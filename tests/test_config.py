@@ -9,7 +9,7 @@ from asrdata import AsrDataError
 from asrdata.config.compose import compose
 from asrdata.config.instantiate import find_target, parameters
 from asrdata.config.settings import packaged, packaged_choices
-from helpers import ROOT, TINY, ids_of, job, run, write_manifest
+from helpers import ROOT, TINY, cli, ids_of, job, run, write_manifest
 
 
 @pytest.mark.parametrize(
@@ -101,6 +101,7 @@ def test_the_summary_names_keys_without_effect(small, tmp_path, capsys):
 def test_help_does_not_import_torch():
     done = run("-X", "importtime", "-m", "asrdata", "--help", fresh=True)
     assert "batching: blocks, bucket, budget" in done.stdout and " torch\n" not in done.stderr
+    assert len(done.stdout.splitlines()) <= 48 and "max_batch_seconds" not in done.stdout
     assert "max_batch_seconds: 45" in run("-m", "asrdata", "experiment=an4", "--cfg", "job").stdout
     completed = subprocess.run(
         [sys.executable, "-m", "asrdata", "-sc", "query=bash"],
@@ -110,6 +111,25 @@ def test_help_does_not_import_torch():
         timeout=60,
     )
     assert completed.stdout.split() == ["batching=bucket", "batching=budget"]
+
+
+@pytest.mark.parametrize("task", [["task=plan", "task.examples=0"], ["task=check"]])
+def test_planning_and_checking_import_no_torch(small, tmp_path, task):
+    options = [*small, "tokenizer=subword", "augment=full", "features.normalize=global"]
+    done = run("-X", "importtime", "-m", "asrdata", *task, *options, cwd=tmp_path, fresh=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "asrdata.cli" in imported and not imported & {"torch", "pytorch_lightning", "lightning"}
+
+
+def test_a_signed_url_is_written_nowhere(small, tmp_path):
+    (tmp_path / "experiment").mkdir()
+    (tmp_path / "experiment/mine.yaml").write_text(
+        "# @package _global_\ncorpus: {url: 'https://127.0.0.1/a?sig=SECRET'}"
+    )
+    signed = "corpus.index_dir=https://me:SECRET@127.0.0.1/index?X-Amz-Signature=SECRET&b=1"
+    done = cli(tmp_path, "--config-dir", ".", "-m", *small, "experiment=mine", "task=check", signed)
+    written = [path.read_text() for path in done.folder.rglob("*") if path.is_file()]
+    assert "SECRET" not in "".join([done.output, *written]) and "127.0.0.1/index" in "".join(written)
 
 
 def test_the_data_layer_imports_no_hydra_and_no_recipe():

@@ -26,19 +26,33 @@ def write_files(page, folder):
         (folder / re.match(r"# (\S+)\n", block)[1]).write_text(block)
 
 
+def printed(block):
+    return re.findall(r"# prints: (.*)", block)
+
+
 @pytest.mark.parametrize(
-    "page, program, output",
-    [
-        ("lightning", ["train.py"], "wer"),
-        ("lightning", ["loop.py"], ""),
-        ("lightning", ["app.py", "hydra.job.chdir=true", "+data.cache_dir=cache"], "40 "),
-        ("api", ["plain.py"], ", 39])"),
-    ],
+    "page", [page for page in PAGES if any(map(printed, blocks(page, "python")))], ids=lambda page: page.name
 )
-def test_programs(tmp_path, page, program, output):
-    write_files(ROOT / f"docs/{page}.md", tmp_path)
-    assert output in run(*program, cwd=tmp_path).stdout
-    assert (tmp_path / "cache").is_dir() == ("+data.cache_dir=cache" in program)
+def test_programs_print_what_they_say(tmp_path, page):
+    write_files(page, tmp_path)
+    for block in filter(printed, blocks(page, "python")):
+        extras = bool(re.search(r"^from (lightning|accelerate)", block, re.MULTILINE))
+        lines = run(block.split()[1], cwd=tmp_path, extras=extras).stdout.splitlines()
+        assert lines[-len(printed(block)) :] == printed(block)
+
+
+def test_no_program_prints_unchecked():
+    lines = [line for page in PAGES for block in blocks(page, "python") for line in block.splitlines()]
+    assert not [line for line in lines if "print(" in line and not printed(line)]
+
+
+def test_your_own_apps_take_overrides(tmp_path):
+    write_files(ROOT / "docs/lightning.md", tmp_path)
+    run("app.py", "hydra.job.chdir=true", "+data.cache_dir=cache", cwd=tmp_path)
+    assert (tmp_path / "cache").is_dir()
+    swept = run("extended.py", "-m", "features=fbank,mfcc", "features.deltas=1", "model.width=3", cwd=tmp_path)
+    assert re.findall(r"^\d+ 3$", swept.stdout, re.MULTILINE) == ["160 3", "26 3"]
+    assert not list(tmp_path.rglob("sweep.csv")) and "no effect" not in swept.stderr
 
 
 def test_your_own_corpus(tmp_path):
@@ -46,8 +60,9 @@ def test_your_own_corpus(tmp_path):
     write_manifest(tmp_path / "recordings/train", "a", 3)
     for audio in tmp_path.glob("recordings/train/*.wav"):
         audio.with_suffix(".txt").write_text("HELLO\n")
-    (command,) = commands(page)
-    assert result_of(cli(tmp_path, *command).folder)["largest_batch_rows"] == 3
+    own, modules = commands(page)
+    assert result_of(cli(tmp_path, *own).folder)["largest_batch_rows"] == 3
+    assert "MelSpectrogram of size 64" in cli(tmp_path, *modules).stdout
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,0 +1,45 @@
+"""Each choice in `conf/` is built and used."""
+
+import pytest
+
+import asrdata
+from asrdata.config.settings import config_groups, packaged_choices
+from helpers import ROOT, digest, ids_of
+
+# These need data, a model or a launcher of their own, and have tests of their own.
+ELSEWHERE = {"corpus", "data", "experiment", "logger", "recipe", "task", "trainer"}
+NOT_FOR_PLAIN_SPEECH = {
+    "features=precomputed",
+    "tokenizer=huggingface",
+    *(f"tokenizer={unit}_slot" for unit in ("character", "subword", "word")),
+}
+
+
+def choices(group):
+    return [f"{group}={name}" for name in packaged_choices(group)]
+
+
+@pytest.mark.parametrize("group", sorted(config_groups() - ELSEWHERE))
+def test_each_choice_gives_a_whole_epoch_of_its_own(small, group):
+    needs = {"features=whisper": ["features.num_bins=80"]}
+    epochs = {}
+    for choice in set(choices(group)) - NOT_FOR_PLAIN_SPEECH:
+        sizes = ["batching.batch_size=4", "batching.half_batch_frames=150", "batching.max_rows=4"]
+        data = asrdata.load(*small, *sizes, choice, *needs.get(choice, []))
+        if group == "sampler":  # which shows only among ranks
+            epochs[choice] = data.pipeline.planner.plan(0, 3).grid.tolist()
+            continue
+        loader = data.train_dataloader()
+        first, second = list(loader), list(loader)
+        assert sorted(ids_of(first)) == sorted(f"train{number}" for number in range(23)), choice
+        epochs[choice] = list(map(digest, first + second))
+    alike = [(a, b) for a in epochs for b in epochs if a < b and epochs[a] == epochs[b]]
+    assert len(epochs) > 1 and not alike
+
+
+def test_the_other_choices_have_tests_that_name_them():
+    tests = "".join(path.read_text() for path in ROOT.glob("tests/**/*.py") if path.name != "test_choices.py")
+    others = {choice for group in ELSEWHERE & config_groups() for choice in choices(group)} | NOT_FOR_PLAIN_SPEECH
+    implied = {"corpus=demo", "data=speech", "recipe=ctc", "task=train", "trainer=default", "logger=csv"}
+    implied |= {"corpus=paired_mat", "recipe=lm", "recipe=pretrained_ctc", "recipe=whisper"}  # by data or experiment
+    assert not [c for c in sorted(others - implied) if c not in tests and f'"{c.partition("=")[2]}"' not in tests]
