@@ -9,12 +9,10 @@ import numpy as np
 from numba import njit
 
 _kernel = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
-# For kernels that are given their working space: they need not count references to their slices.
-_leaf = njit(cache=True, nogil=True, fastmath=True, error_model="numpy", _nrt=False)
 _TILE_FRAMES = 64
 
 
-@_leaf
+@_kernel
 def window_frames(
     wave: np.ndarray,
     shift: int,
@@ -65,7 +63,7 @@ def filter_power(
     _filter_tiles(spectrum, banks, spans, magnitude, floor, out, row_power, power, np.empty(_TILE_FRAMES, np.float32))
 
 
-@_leaf
+@_kernel
 def _filter_tiles(
     spectrum: np.ndarray,
     banks: np.ndarray,
