@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import tomllib
 
 import pytest
 
@@ -76,3 +77,9 @@ def test_commands_and_links(page):
         if heading:
             titles = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
             assert heading in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+
+
+def test_the_layers_are_those_of_the_contract():
+    (layers, *_) = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
+    drawn = re.findall(r"^\| (`.*?`) \|", (ROOT / "docs/design.md").read_text(), re.MULTILINE)
+    assert [re.findall(r"\w+", line) for line in drawn] == [re.findall(r"\w+", line) for line in layers["layers"]]

@@ -3,13 +3,14 @@
 import shutil
 import warnings
 
+import numpy as np
 import pytest
 import pytorch_lightning as pl
 import soundfile
 import torch
 
 import asrdata
-from helpers import by_id, load_files, write_manifest
+from helpers import ROOT, by_id, load_files, write_manifest
 from programs.lifelike import Letters, Model, Spectrum
 
 
@@ -77,3 +78,11 @@ def test_init_from_keeps_the_tokenizer_and_statistics_on_another_corpus(tmp_path
     data = load_files(other, {"init_from": checkpoint})
     assert data.tokenizer.encode("PLAY JAZZ") == tokenizer.encode("PLAY JAZZ")
     assert torch.equal(by_id(data.train_dataloader())["other0"], asrdata.load_features(checkpoint)(quiet))
+
+
+def test_the_frozen_sample(tmp_path):
+    checkpoint = ROOT / "tests/frozen/inputs-1.ckpt"
+    soundfile.write(tmp_path / "chirp.wav", np.sin(np.arange(1600) ** 2 / 4000) / 2, 16000)
+    assert asrdata.load_tokenizer(checkpoint).encode("Play") == [19, 15, 4, 26, 1]
+    expected = [0.6539, 2.9034, -3.3591, 0.1570, -2.9309, -6.4108]
+    assert asrdata.load_features(checkpoint)(tmp_path / "chirp.wav")[4].tolist() == pytest.approx(expected, abs=0.01)

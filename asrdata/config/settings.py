@@ -66,6 +66,8 @@ def resolve(config: DictConfig, given: Iterable[str], working_dir: Path, chosen:
     values |= {group: sealed_values(values[group]) for group in SEALED_GROUPS}
     for group, keys in _PATH_KEYS.items():
         _absolute(values[group] if group else values, keys, working_dir)
+    for key in values["augment"].keys() & {"noise", "rirs"}:
+        values["augment"][key] = [_sound_source(entry, working_dir) for entry in _listed(values["augment"][key])]
     for name, part in (values["corpus"]["parts"] or {}).items():
         values["corpus"]["parts"][name] = _mix_part(name, part, working_dir)
     if values["data"]["_target_"].endswith("TextDataModule"):  # its files are found whatever the corpus is
@@ -135,8 +137,17 @@ def _absolute(section: dict[str, Any], keys: Iterable[str], working_dir: Path) -
 
 
 def _with_absolute_files(entries: Any, working_dir: Path) -> list[Any]:
-    listed = entries if isinstance(entries, list) else [] if entries is None else [entries]
-    return [str(path) if (path := working_dir / str(entry)).is_file() else entry for entry in listed]
+    return [str(path) if (path := working_dir / str(entry)).is_file() else entry for entry in _listed(entries)]
+
+
+def _sound_source(entry: Any, working_dir: Path) -> Any:
+    section = dict(entry) if isinstance(entry, dict) else {"path": entry}
+    _absolute(section, ("path", "audio_dir"), working_dir)
+    return section if isinstance(entry, dict) else section["path"]
+
+
+def _listed(entries: Any) -> list[Any]:
+    return entries if isinstance(entries, list) else [] if entries is None else [entries]
 
 
 def _mix_part(name: str, part: Any, working_dir: Path) -> dict[str, Any]:
