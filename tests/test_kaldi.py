@@ -83,3 +83,44 @@ def test_bad_lines_are_named(shared, tmp_path, file, line, cause):
         (tmp_path / name).write_text((shared / "kaldi/data" / name).read_text() + (line if name == file else ""))
     with pytest.raises(DataError, match=cause):
         load(shared / "kaldi", tmp_path).prepare_data()
+
+
+@pytest.mark.parametrize("options", [{}, {"write_function": "soundfile"}, {"write_function": "soundfile", "write_kwargs": {"format": "flac"}}])
+def test_audio_in_an_archive(tmp_path, options):
+    waves = {name: np.random.default_rng(n).integers(-9999, 9999, 16000 + n, np.int16) for n, name in enumerate("abc")}
+    archive = tmp_path / "wav.ark"
+    kaldiio.save_ark(str(archive), {n: (16000, w) for n, w in waves.items()}, str(tmp_path / "wav.scp"), **options)
+    (tmp_path / "text").write_text("a x\nb y\nc z\n")
+    loaded = by_id(load(tmp_path, ".", "features=waveform").train_dataloader())
+    assert all(np.array_equal(loaded[name][:, 0] * 32768, wave) for name, wave in waves.items())
+
+    (tmp_path / "segments").write_text("a a 0.25 0.5\nb b 0.5 1.45\nc c 0 -1\n")  # Kaldi allows 0.5 s too much
+    loaded = by_id(load(tmp_path, ".", "features=waveform").train_dataloader())
+    for name, expected in {"a": waves["a"][4000:8000], "b": waves["b"][8000:], "c": waves["c"]}.items():
+        assert np.array_equal(loaded[name][:, 0] * 32768, expected)
+    assert job(tmp_path / "check", "task=check", "corpus=kaldi", f"corpus.train=[{tmp_path}]")["errors"] == 0
+    (tmp_path / "segments").write_text("a a 0.25 0.5\nb b 0.5 1.55\nc c 0 -1\n")
+    with pytest.raises(DataError, match="no segment from 0.50 to 1.55"):
+        by_id(load(tmp_path, ".").train_dataloader())
+    archive.write_bytes(archive.read_bytes()[:-100])
+    with pytest.raises(DataError, match="wav.scp:3: .*truncated"):
+        load(tmp_path, ".").prepare_data()
+
+
+def test_files_of_values_are_columns_and_text_is_optional(shared, tmp_path):
+    files = {
+        "wav.scp": "r audio/austen-0880.wav",
+        "segments": "a r 0 1\nb r 1 1.5",
+        "utt2spk": "a ann\nb bob",
+        "utt2lang": "a en\nb de",
+        "utt2accent": "b north east",
+        "utt2accent.bak": "a old",
+        "spk2gender": "ann f\nbob m",
+        "reco2room": "r hall",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    data = load(shared / "kaldi", tmp_path, "corpus.columns=[accent,gender,room]", "tokenizer=none")
+    (batch,) = data.train_dataloader()
+    assert batch.ids == ["a", "b"] and batch.languages == ["en", "de"]
+    assert batch.columns == {"accent": [None, "north east"], "gender": ["f", "m"], "room": ["hall", "hall"]}

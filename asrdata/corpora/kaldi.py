@@ -1,6 +1,7 @@
 """Kaldi data folders."""
 
 import math
+import re
 import shlex
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field, replace
@@ -8,19 +9,27 @@ from pathlib import Path
 
 import numpy as np
 
-from asrdata.corpora.corpus import Utterance, bad_row, find_entry
+from asrdata.corpora.columns import NAMES
+from asrdata.corpora.corpus import Utterance, bad_row, find_entry, visible_names
 from asrdata.errors import DataError, ItemError
+from asrdata.formats.kaldi_audio import audio_span
 from asrdata.formats.kaldi_io import Cursor, Damaged, open_archive, read_scp, reading
 from asrdata.formats.kaldi_matrix import Matrix, parse_range, read_matrix
 from asrdata.formats.lines import read_keyed_lines
+from asrdata.storage import is_url, joined
 
 _MAX_CHANNELS = 1024  # libsndfile's
+_IN_ARCHIVE = re.compile(r"(.+):(\d{1,18})")
+_COLUMN_FILE = re.compile(r"(utt|spk|reco)2([^.~]+)")  # and no backup of one
+_NOT_COLUMNS = ("utt2spk", "spk2utt", "utt2dur", "utt2num_frames", "utt2num_samples", "reco2dur", "reco2num_frames")
 Entries = dict[str, tuple[str, str]]  # key -> (the rest of its line, the file and line)
 
 
 @dataclass(frozen=True, kw_only=True)
 class KaldiData:
-    """Each split is a folder with `text` and `wav.scp` or, if `precomputed`, `feats.scp`.
+    """Each split is a folder with `wav.scp` or, if `precomputed`, `feats.scp`, and as a rule with `text`.
+
+    A file such as `utt2accent`, `spk2gender` or `reco2room` is a further column, and `utt2lang` the language.
 
     Relative paths start from `root`, by default the working directory, as they do in Kaldi. An entry of
     `wav.scp` that is a shell command runs only with `allow_commands`.
@@ -32,14 +41,19 @@ class KaldiData:
 
     def read(self, split: str) -> Iterator[Utterance]:
         folder = find_entry(self.root, split)
-        texts = yield from _entries(folder / "text")
-        speakers = (yield from _entries(folder / "utt2spk")) if (folder / "utt2spk").exists() else {}
+        names = visible_names(folder)
+        if not {"text", "wav.scp", "feats.scp"}.intersection(names):
+            raise DataError(f"{folder} is no Kaldi data folder: it has no wav.scp, feats.scp or text.")
+        texts = (yield from _entries(folder / "text")) if "text" in names else {}
+        speakers = (yield from _entries(folder / "utt2spk")) if "utt2spk" in names else {}
+        columns = _Columns(folder, names)
         unclaimed = dict(texts)
         for utterance in self._features(folder) if self.precomputed else self._audio(folder):
             unclaimed.pop(utterance.id, None)
             if utterance.id in texts and not utterance.fault:
                 utterance.text = texts[utterance.id][0]
             utterance.speaker = speakers.get(utterance.id, ("",))[0]
+            columns.fill(utterance)
             yield utterance
         for name, (text, origin) in unclaimed.items():
             yield Utterance(id=name, audio=None, text=text, origin=origin)
@@ -85,9 +99,19 @@ class KaldiData:
                 yield bad_row(DataError(f"{origin}: {error}"), origin, name)
             else:
                 whole = self._recording(name, *recordings[recording])
-                yield replace(whole, offset=start, duration=duration, channel=channel, origin=origin)
+                yield replace(
+                    whole,
+                    offset=start,
+                    duration=duration,
+                    channel=channel,
+                    origin=whole.origin if whole.audio is None else origin,
+                )
 
     def _recording(self, name: str, location: str, origin: str) -> Utterance:
+        if is_url(location) and not location.endswith("|"):
+            return Utterance(id=name, audio=joined(None, location), text=None, origin=origin)
+        if (match := _IN_ARCHIVE.fullmatch(location)) and not (self._root() / location).is_file():
+            return _in_archive(name, self._root() / match[1], int(match[2]), origin)
         if not location.endswith("|"):
             return Utterance(id=name, audio=self._root() / location if location else None, text=None, origin=origin)
         if not self.allow_commands:
@@ -96,6 +120,45 @@ class KaldiData:
             )
         command = f"cd {shlex.quote(str(self._root()))} && {location.removesuffix('|').strip()}"
         return Utterance(id=name, audio=command, is_command=True, text=None, origin=origin)
+
+
+class _Columns:
+    """The folder's files of one value for each utterance, speaker or recording."""
+
+    def __init__(self, folder: Path, names: list[str]) -> None:
+        # The utterance's own value comes last, and so counts.
+        matches = [match for name in names if name not in _NOT_COLUMNS and (match := _COLUMN_FILE.fullmatch(name))]
+        self._tables = [(m[1], m[2], _values(folder / m[0])) for m in matches if (folder / m[0]).is_file()]
+        needs_recordings = "segments" in names and any(match[1] == "reco" for match in matches)
+        self._segments = _values(folder / "segments") if needs_recordings else {}
+
+    def fill(self, utterance: Utterance) -> None:
+        if not self._tables:
+            return
+        recording = (self._segments.get(utterance.id) or utterance.id).split()[0]
+        keys = {"utt": utterance.id, "spk": utterance.speaker, "reco": recording}
+        found = {name: values[keys[owner]] for owner, name, values in self._tables if keys[owner] in values}
+        languages = [found.pop(name) for name in NAMES["language"] if name in found]
+        utterance.language, utterance.columns = next(iter(languages), ""), found
+
+
+def _values(path: Path) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for number, key, rest in read_keyed_lines(path):
+        if values.setdefault(key, rest) != rest:
+            raise DataError(f"{path}:{number}: {key} has another value on an earlier line. Keep one.")
+    return values
+
+
+def _in_archive(name: str, archive: Path, offset: int, origin: str) -> Utterance:
+    if not archive.is_file():
+        origin += f" ({archive} does not exist; relative paths start from corpus.root)"
+        return Utterance(id=name, audio=None, text=None, origin=origin)
+    try:
+        span = audio_span(open_archive(archive), offset)
+    except Damaged as error:
+        return bad_row(DataError(f"{origin}: at byte {offset} of {archive}, {error}."), origin, name)
+    return Utterance(id=name, audio=archive, span=span, text=None, origin=origin)
 
 
 def _entries(path: Path, of_utterances: bool = True) -> Generator[Utterance, None, Entries]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from asrdata.corpora.columns import NAMES
-from asrdata.corpora.corpus import Utterance, bad_row, find_entry
+from asrdata.corpora.corpus import Utterance, bad_row, locate
 from asrdata.errors import DataError
 from asrdata.formats.lines import read_json_lines
 from asrdata.storage import is_url, joined
@@ -24,20 +24,22 @@ class LhotseCuts:
 
     root: str | Path | None = None
 
-    def sources(self, split: str) -> list[Path]:
-        return [find_entry(self.root, split)]
+    def sources(self, split: str) -> list[str]:
+        return [locate(self.root, split)]
 
     def read(self, split: str) -> Iterator[Utterance]:
-        path = find_entry(self.root, split)
-        for number, cut in read_json_lines(path):
-            origin = f"{path}:{number}"
-            try:
-                yield bad_row(cut, origin) if isinstance(cut, DataError) else self._utterance(cut, origin)
-            except DataError as error:
-                yield bad_row(error, origin)
-            except (KeyError, TypeError, ValueError, AttributeError) as error:
-                cause = f"{origin}: expected a lhotse cut with a recording, but {error!r}."
-                yield bad_row(DataError(f"{cause} Give a cuts manifest, not recordings or supervisions."), origin)
+        path = locate(self.root, split)
+        return (self.utterance(cut, f"{path}:{number}") for number, cut in read_json_lines(path))
+
+    def utterance(self, cut: dict[str, Any] | DataError, origin: str) -> Utterance:
+        """Return the cut's utterance, or a bad row."""
+        try:
+            return bad_row(cut, origin) if isinstance(cut, DataError) else self._utterance(cut, origin)
+        except DataError as error:
+            return bad_row(error, origin)
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            cause = f"{origin}: expected a lhotse cut with a recording, but {error!r}."
+            return bad_row(DataError(f"{cause} Give a cuts manifest, not recordings or supervisions."), origin)
 
     def _utterance(self, cut: dict[str, Any], origin: str) -> Utterance:
         def refuse(cause: str) -> DataError:
