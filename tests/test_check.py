@@ -1,13 +1,15 @@
 import os
 import random
+import shlex
 import shutil
 
 import numpy as np
 import pytest
 import soundfile
+from sharding import Server, members_of, recordings, write_tar
 
 from asrdata.runtime.job import Failed
-from helpers import TINY, cli, job, read_jsonl, result_of, speak, write_jsonl, write_manifest
+from helpers import TINY, cli, job, read_jsonl, result_of, run, speak, write_jsonl, write_manifest
 
 
 def test_every_fault_is_found_in_one_run(tmp_path):
@@ -91,10 +93,10 @@ def test_a_bad_row_of_a_manifest_hides_no_other(tmp_path, name):
     assert errors_of(tmp_path, "corpus=manifest", f"corpus.train=[{tmp_path / name}]") == [
         ("a1", "empty_audio"),
         ("a1", "wrong_duration"),
+        ("a2", "missing_transcript"),
         ("a3", "wrong_duration"),
         ("a4", "truncated_audio"),
         (f"{name}:2", "unreadable_row"),
-        (f"{name}:4", "missing_transcript"),
     ]
 
 
@@ -142,3 +144,61 @@ def test_a_bad_line_of_snips_hides_no_other(tmp_path):
 def test_clean_corpora_give_no_error(shared, tmp_path, corpus, root, splits):
     result = job(tmp_path, "task=check", f"corpus={corpus}", f"corpus.root={shared / root}", *splits)
     assert result["errors"] == 0 and result["utterances"] >= 5
+
+
+def kinds_of(folder, *overrides):
+    try:
+        result = job(folder / "check", "task=check", *overrides)
+    except Failed as failure:
+        result = failure.result | {"advice": str(failure)}
+    return sorted((p["id"], p["kind"]) for p in result["problems"]), result
+
+
+def test_a_huge_sample_is_found_and_the_advice_can_be_pasted(tmp_path):
+    folder = tmp_path / "Anna's (neu), 1"
+    path = write_manifest(folder, "a", 3)
+    samples = soundfile.read(folder / "a1.wav")[0]
+    samples[99] = 1e15
+    soundfile.write(folder / "a1.wav", samples, 16000, "FLOAT")
+    corpus = ["corpus=manifest", {"corpus.train": [str(path)]}]
+    found, result = kinds_of(folder, *corpus)
+    assert [name for name, _ in found] == ["a1"] and result["errors"] == 1
+    (override,) = shlex.split(result["advice"].partition("without them: ")[2])
+    assert kinds_of(tmp_path, *corpus, override)[0] == []
+
+    for number in range(3):
+        os.truncate(folder / f"a{number}.wav", 0)
+    assert "corpus.exclude" not in kinds_of(folder, *corpus)[1]["advice"]
+
+
+def test_rows_without_transcripts_and_idle_exclusions(tmp_path):
+    write_manifest(tmp_path / "audio", "a", 3)
+    corpus = ["corpus=folder", f"corpus.root={tmp_path}/audio"]
+    found, result = kinds_of(tmp_path, *corpus, "corpus.exclude=[a0,a7]")
+    assert found == [("", "no_transcripts"), ("", "unmatched_exclusion")] and result["errors"] == 0
+    assert "has the id 'a7'" in str(result["problems"])
+    (tmp_path / "audio/a0.txt").write_text("one two")
+    (tmp_path / "audio/b.txt").write_text("three")
+    assert kinds_of(tmp_path, *corpus)[0] == [
+        ("", "doubtful_list"),
+        ("a1", "missing_transcript"),
+        ("a2", "missing_transcript"),
+    ]
+    assert kinds_of(tmp_path, *corpus, "tokenizer=none")[1]["errors"] == 0
+
+
+def test_shards_behind_a_signed_url_are_checked_without_torch(tmp_path):
+    some = recordings(4)
+    some[1].data = some[1].data[:-2000]
+    some[2].data = b"junk"
+    write_tar(tmp_path / "a.tar", members_of(some))
+    with Server(tmp_path) as server:
+        server.query = "signature=hush"
+        corpus = ["corpus=webdataset", f'corpus.train=["{server.url}/a.tar?{server.query}"]']
+        command = ["-X", "importtime", "-m", "asrdata", "task=check", *corpus, "hydra.run.dir=out"]
+        done = run(*command, cwd=tmp_path, ok=False, fresh=True, extras=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "asrdata.checking.text" in imported and not imported & {"torch", "pytorch_lightning", "lightning"}
+    problems = result_of(tmp_path / "out")["problems"]
+    assert [(p["id"], p["kind"]) for p in problems] == [("u001", "truncated_audio"), ("u002", "unreadable_audio")]
+    assert "(u001.flac)" in problems[0]["file"] and "hush" not in done.output + str(problems)

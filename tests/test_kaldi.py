@@ -85,7 +85,10 @@ def test_bad_lines_are_named(shared, tmp_path, file, line, cause):
         load(shared / "kaldi", tmp_path).prepare_data()
 
 
-@pytest.mark.parametrize("options", [{}, {"write_function": "soundfile"}, {"write_function": "soundfile", "write_kwargs": {"format": "flac"}}])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"write_function": "soundfile"}, {"write_function": "soundfile", "write_kwargs": {"format": "flac"}}],
+)
 def test_audio_in_an_archive(tmp_path, options):
     waves = {name: np.random.default_rng(n).integers(-9999, 9999, 16000 + n, np.int16) for n, name in enumerate("abc")}
     archive = tmp_path / "wav.ark"

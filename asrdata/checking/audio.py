@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from asrdata.audio import decode
-from asrdata.audio.decode import DURATION_TOLERANCE_SECONDS
+from asrdata.audio.decode import excess_seconds
 from asrdata.checking.problem import kind_of
-from asrdata.corpora.corpus import Corpus, Utterance
+from asrdata.corpora.corpus import Corpus, HoldsFeatures, Utterance
 from asrdata.errors import DataError
 from asrdata.fingerprints import fingerprint
 
@@ -31,17 +31,17 @@ def hear(corpus: Corpus, utterance: Utterance) -> Heard:
         return Heard()
     path = str(utterance.audio)
     try:
-        if utterance.frames:
-            features = corpus.read_features(path, utterance.key)  # type: ignore[attr-defined]
+        if utterance.frames and isinstance(corpus, HoldsFeatures):
+            features = corpus.read_features(path, utterance.key)
             faults = [] if np.isfinite(features).all() else [("unreadable_audio", "its features are not all finite")]
             return Heard(len(features), 0, fingerprint(features), faults)
-        samples, rate = decode(utterance.clip())
+        samples, rate = decode(clip := utterance.clip())
     except DataError as error:
         return Heard(faults=[(kind_of(error, "unreadable_audio"), str(error))])
 
     heard, magnitudes = Heard(len(samples), rate, fingerprint(samples)), np.abs(samples)
     seconds = len(samples) / rate
-    if utterance.duration is not None and abs(seconds - utterance.duration) > DURATION_TOLERANCE_SECONDS:
+    if excess_seconds(clip, seconds):
         heard.faults.append(
             ("wrong_duration", f"it lasts {seconds:.2f} s, not the declared {utterance.duration:.2f} s")
         )

@@ -12,33 +12,41 @@ from asrdata.corpora.scan import pairing_fault
 from asrdata.errors import DataError
 from asrdata.kinds.speech.pipeline import SpeechPipeline
 from asrdata.parallel import map_threads
+from asrdata.text.none import NoTokenizer
 
 
-def check_corpus(pipeline: SpeechPipeline) -> tuple[list[Problem], int]:
-    """Return every problem, and the number of utterances. One fault never hides another."""
+def check_corpus(pipeline: SpeechPipeline) -> tuple[list[Problem], list[Entry]]:
+    """Return every problem, and every utterance. One fault never hides another."""
     entries, problems = _list(pipeline)
     decoded = map_threads(lambda entry: hear(entry.corpus, entry.utterance), entries, "Decoding")
     for entry, heard in zip(entries, decoded, strict=True):
         entry.heard = heard
         problems += [*_row_problems(entry), *(entry.problem(*fault) for fault in heard.faults)]
+    if not isinstance(pipeline.given_tokenizer, NoTokenizer):
+        problems += _untranscribed(entries)
     problems += text_problems(entries, pipeline)
-    return [*problems, *_duplicates(entries), *_mixed_rates(entries), *_shared(entries, pipeline)], len(entries)
+    return [*problems, *_duplicates(entries), *_mixed_rates(entries), *_shared(entries, pipeline)], entries
 
 
 def _list(pipeline: SpeechPipeline) -> tuple[list[Entry], list[Problem]]:
     entries: list[Entry] = []
-    problems = []
+    problems: list[Problem] = []
+    excluded: list[str] = []
     for split in pipeline.splits.all_entries():
         listing, name, before = pipeline.listing(split), pipeline.splits.name(split), len(entries)
         is_training = split in pipeline.splits.entries("train")
+        warnings: list[str] = []
         try:
-            for utterance in listing.utterances():
+            for utterance in listing.utterances(excluded.append, warnings.append):
                 entries.append(Entry(name, is_training, listing.corpus, utterance))
             if len(entries) == before:
                 raise DataError(f"The split {name!r} is empty.")
         except DataError as error:
             unchecked = " The rest of the split was not checked." if len(entries) > before else ""
             problems.append(Problem(kind="unreadable_split", split=name, message=f"{error}{unchecked}"))
+        problems += [Problem(kind="doubtful_list", split=name, message=warning) for warning in warnings]
+    if fault := pipeline.splits.unmatched(excluded):
+        problems.append(Problem(kind="unmatched_exclusion", split="", message=f"corpus.exclude: {fault}"))
     return entries, problems
 
 
@@ -46,8 +54,24 @@ def _row_problems(entry: Entry) -> Iterator[Problem]:
     utterance = entry.utterance
     if utterance.fault:
         yield entry.problem(kind_of(utterance.fault, "unreadable_row"), str(utterance.fault))
-    elif message := pairing_fault(utterance):
-        yield entry.problem("missing_transcript" if utterance.text is None else "missing_audio", message)
+    elif utterance.audio is None:
+        yield entry.problem("missing_audio", f"{utterance.origin}: {utterance.id} has no audio file.")
+
+
+def _untranscribed(entries: list[Entry]) -> Iterator[Problem]:
+    """A split with no transcript at all is no mistake: it may be noise, or wait to be transcribed."""
+    transcribed = {entry.split for entry in entries if entry.utterance.text is not None}
+    told = set()
+    for entry in entries:
+        utterance = entry.utterance
+        if utterance.text is None and utterance.audio is not None and not utterance.fault:
+            message = pairing_fault(utterance) or ""
+            if entry.split in transcribed:
+                yield entry.problem("missing_transcript", message)
+            elif entry.split not in told:
+                told.add(entry.split)
+                message = f"No row has a transcript, so the split cannot be trained on or scored. {message}"
+                yield Problem(kind="no_transcripts", split=entry.split, message=message)
 
 
 def _duplicates(entries: list[Entry]) -> Iterator[Problem]:

@@ -16,5 +16,5 @@ class Entry:
     heard: Heard = field(default_factory=Heard)
 
     def problem(self, kind: str, message: str) -> Problem:
-        file = str(self.utterance.audio or self.utterance.origin)
+        file = str(self.utterance.place() if self.utterance.audio else self.utterance.origin)
         return Problem(kind=kind, split=self.split, id=self.utterance.id, file=file, message=message)

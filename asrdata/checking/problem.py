@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from asrdata.errors import DataError, ItemError
+from asrdata.storage import redacted
 
 # An error would stop a run or falsify a score. Anything else is a warning.
 _ERRORS = frozenset(
@@ -34,10 +35,12 @@ class Problem:
 
     def __post_init__(self) -> None:
         self.severity = "error" if self.kind in _ERRORS else "warning"
+        self.file, self.message = redacted(self.file), redacted(self.message)
 
     def __str__(self) -> str:
         place = "" if self.file in self.message else f"{self.file}: "
-        return f"{self.severity}: {self.kind}: {place}{self.message} [{self.split} {self.id}]".replace(" ]", "]")
+        row = f"{self.split} {self.id}".strip()
+        return f"{self.severity}: {self.kind}: {place}{self.message}" + f" [{row}]" * bool(row)
 
 
 def kind_of(error: DataError, default: str) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 
 from asrdata.checking.entry import Entry
 from asrdata.checking.problem import Problem
-from asrdata.corpora.corpus import Utterance
+from asrdata.corpora.corpus import HasSlots, Utterance
 from asrdata.errors import DataError
 from asrdata.kinds.speech.pipeline import SpeechPipeline
 from asrdata.tables import Ragged
@@ -28,7 +28,7 @@ def _tokenizer(pipeline: SpeechPipeline, entries: list[Entry]) -> Tokenizer | No
     """Learn it here, since the pipeline would first refuse a corpus with faults."""
     tokenizer = pipeline.given_tokenizer
     if isinstance(tokenizer, SlotTokenizer):
-        slots: list[str] = getattr(entries[0].corpus, "slot_names", list)()
+        slots = corpus.slot_names() if isinstance(corpus := entries[0].corpus, HasSlots) else []
         if not slots:
             raise pipeline.no_slots()
         tokenizer.set_slots(tokenizer.slots or slots)
@@ -59,6 +59,8 @@ def _problems(entry: Entry, tokenizer: Tokenizer | None, pipeline: SpeechPipelin
         return
     if unknown := sum(number == tokenizer.unk_id for number in ids):
         yield entry.problem("unknown_tokens", f"{unknown} unknown token(s) in {text[:80]!r}")
+    if tokenizer.blank_id is None:
+        return
     (needed,) = ctc_frames(Ragged.from_lists([ids], "i4"), tokenizer.eos_id)
     if seconds and (available := frames // (pipeline.filter.ctc_subsampling or 1)) < needed:
         yield entry.problem("too_long_for_ctc", f"its labels need {needed} CTC frames, and it has {available}")

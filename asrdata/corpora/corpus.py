@@ -45,8 +45,11 @@ class Utterance:
     labels: Sequence[int] = ()  # token ids stored with the corpus
     fault: DataError | None = None  # what is wrong with its row: raised unless it is excluded or being checked
 
+    def place(self) -> Place:
+        return Place(sealed(str(self.audio)), self.span, self.member, self.is_command, self.chunk)
+
     def clip(self) -> Clip:
-        place = Place(sealed(str(self.audio)), self.span, self.member, self.is_command, self.chunk)
+        place = self.place()
         return Clip(str(place), self.offset, self.duration, self.channel, read_bytes(place))
 
 
