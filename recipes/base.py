@@ -3,13 +3,17 @@
 import logging
 import math
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Any
 
 import torch
 from pytorch_lightning import LightningModule
 from torchmetrics import Metric
 
-from asrdata.errors import check_positive, check_range
+from asrdata.errors import DataError, check_positive, check_range
+from asrdata.metrics import ErrorRate
+from asrdata.metrics.losses import MeanLoss
+from asrdata.scoring import Scoring
 from asrdata.seeding import key_seed
 
 log = logging.getLogger(__name__)
@@ -18,10 +22,16 @@ _LEAST_RATE = 0.02  # of the peak, at both ends of the schedule
 
 
 class Recipe(LightningModule, ABC):
-    """After an evaluation, `scores` has each split's figures and `transcripts` this rank's hypotheses."""
+    """After an evaluation, `scores` has each split's figures. A rate over nothing is NaN there."""
 
     def __init__(
-        self, *, learning_rate: float = 3e-3, weight_decay: float = 0.01, warmup_fraction: float = 0.15, seed: int = 0
+        self,
+        *,
+        learning_rate: float = 3e-3,
+        weight_decay: float = 0.01,
+        warmup_fraction: float = 0.15,
+        seed: int = 0,
+        scoring: Scoring | None = None,
     ) -> None:
         super().__init__()
         check_positive("recipe.learning_rate", learning_rate)
@@ -29,20 +39,29 @@ class Recipe(LightningModule, ABC):
         check_range("recipe.warmup_fraction", warmup_fraction, 0, 0.99)
         self.learning_rate, self.weight_decay = learning_rate, weight_decay
         self.warmup_fraction, self.seed = warmup_fraction, seed
+        self.scoring = scoring or Scoring()
         self.scores: dict[str, dict[str, float]] = {}
-        self.transcripts: list[dict[str, str]] = []
+        self.transcripts: list[dict[str, str]] = []  # further rows for hypotheses.jsonl, which a subclass may add
         self.dev_objective: float | None = None
         self._metrics: dict[str | None, Metric] = {}
+        self._losses: list[MeanLoss] = []  # in a list, so that it is no submodule
 
     @abstractmethod
     def loss(self, batch: Any) -> torch.Tensor: ...
 
     @abstractmethod
-    def new_metric(self, split: str | None) -> Metric: ...
+    def new_metric(self, split: str | None) -> Metric:
+        """An `ErrorRate` is given the recipe's `scoring`."""
 
     @abstractmethod
     def evaluate(self, batch: Any) -> tuple[Any, ...]:
-        """Return what the metric's `update` takes after the batch."""
+        """Return what the metric's `update` takes after the batch. A list of texts comes out as hypotheses."""
+
+    def note_losses(self, batch: Any, losses: torch.Tensor, weights: torch.Tensor) -> None:
+        """From `evaluate`, where the metric has no loss: `dev/loss` is the rows' losses over their weights."""
+        _check_finite(batch, losses)
+        for metric in self._losses:
+            metric.update(batch, losses, weights)
 
     def objective(self, scores: dict[str, float]) -> float:
         """What a sweeper minimises."""
@@ -75,21 +94,29 @@ class Recipe(LightningModule, ABC):
     def on_test_epoch_start(self) -> None:
         self._begin(self.trainer.test_dataloaders)
 
-    def validation_step(self, batch: Any, batch_idx: int) -> None:
+    def validation_step(self, batch: Any, batch_idx: int) -> dict[str, Any] | None:
         results = self.evaluate(batch)
+        if isinstance(results[0], torch.Tensor):
+            _check_finite(batch, results[0])
         for metric in self._metrics.values():
             metric.update(batch, *results)
+        is_text = isinstance(results[0], list) and all(isinstance(item, str) for item in results[0])
+        return {"hypotheses": results[0]} if is_text else None
 
-    def test_step(self, batch: Any, batch_idx: int) -> None:
-        self.validation_step(batch, batch_idx)
+    def test_step(self, batch: Any, batch_idx: int) -> dict[str, Any] | None:
+        return self.validation_step(batch, batch_idx)
 
     def on_validation_epoch_end(self) -> None:
         pooled = self._finish()
         self.dev_objective = self.objective(pooled)
-        self.log("dev/objective", self.dev_objective, prog_bar=True, sync_dist=True, reduce_fx="max")
-        self.log("dev/selection", self.selection(pooled), sync_dist=True, reduce_fx="max")
+        noted = {"loss": self._losses[0].compute()["loss"].item()} if self._losses[0].update_called else {}
+        # Counts are whole numbers, and are left to result.json.
+        logged = {name: value for name, value in (noted | pooled).items() if isinstance(value, float)}
+        for name, value in (logged | {"objective": self.dev_objective, "selection": self.selection(pooled)}).items():
+            self.log(f"dev/{name}", value, prog_bar=name == "objective", sync_dist=True, reduce_fx="max")
         if self.trainer.state.fn == "fit" and self.trainer.is_global_zero:
-            log.info("Epoch %d has a dev objective of %.4f.", self.current_epoch, self.dev_objective)
+            shown = "null" if math.isnan(self.dev_objective) else f"{self.dev_objective:.4f}"
+            log.info("Epoch %d has a dev objective of %s.", self.current_epoch, shown)
 
     def on_test_epoch_end(self) -> None:
         self._finish()
@@ -97,7 +124,10 @@ class Recipe(LightningModule, ABC):
     def _begin(self, loader: Any) -> None:
         # Every rank keeps a metric for every split, seen or not, so all make the same collective calls.
         self._metrics = {split: self.new_metric(split).to(self.device) for split in (None, *loader.splits)}
-        self.transcripts = []
+        for metric in self._metrics.values():
+            if isinstance(metric, ErrorRate):
+                metric.scoring = replace(self.scoring, tags=metric.scoring.tags)
+        self._losses, self.transcripts = [MeanLoss().to(self.device)], []
 
     def _finish(self) -> dict[str, float]:
         """Set `scores`, and return those of all splits together."""
@@ -120,3 +150,11 @@ class Recipe(LightningModule, ABC):
         if done < self.warmup_fraction:
             return max(done / self.warmup_fraction, _LEAST_RATE)
         return max(math.cos(math.pi / 2 * (done - self.warmup_fraction) / (1 - self.warmup_fraction)) ** 2, _LEAST_RATE)
+
+
+def _check_finite(batch: Any, losses: torch.Tensor) -> None:
+    if not losses.isfinite().all():
+        raise DataError(
+            f"The loss on {batch.split} is not finite, in the batch with {batch.ids[0]}. Run task=check, or train "
+            "with a lower recipe.learning_rate."
+        )

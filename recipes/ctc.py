@@ -33,29 +33,20 @@ class CtcRecipe(Recipe):
         """Return logits of shape (B, T, vocabulary) and their lengths."""
 
     def loss(self, batch: SpeechBatch) -> Tensor:
-        logits, lengths = self(batch.features, batch.feature_lengths)
-        log_probabilities = logits.float().log_softmax(-1).transpose(0, 1)
-        total = ctc_loss(
-            log_probabilities, batch.tokens, lengths, batch.label_lengths, self.blank_id, "sum", zero_infinity=True
-        )
-        return total / batch.label_lengths.sum().clamp_min(1)
+        losses = self._row_losses(batch, *self(batch.features, batch.feature_lengths))
+        return losses.sum() / batch.label_lengths.sum().clamp_min(1)
 
     def new_metric(self, split: str | None) -> Metric:
         return ErrorRate(split)
 
     def evaluate(self, batch: SpeechBatch) -> tuple[list[str]]:
         logits, lengths = self(batch.features, batch.feature_lengths)
+        self.note_losses(batch, self._row_losses(batch, logits, lengths), batch.label_lengths)
         if self.tokenizer.eos_id is not None:  # never a label, and it would cut the hypothesis short
             logits[..., self.tokenizer.eos_id] = -float("inf")
         paths = zip(logits.argmax(-1).tolist(), lengths.tolist(), strict=True)
         hypotheses = [
             " ".join(self.tokenizer.decode(path[:length], collapse_repeats=True).split()) for path, length in paths
-        ]
-        rows = zip(batch.ids, batch.texts, hypotheses, batch.is_filler.tolist(), strict=True)
-        self.transcripts += [
-            {"split": batch.split, "id": name, "reference": reference, "hypothesis": hypothesis}
-            for name, reference, hypothesis, is_filler in rows
-            if not is_filler
         ]
         return (hypotheses,)
 
@@ -64,7 +55,13 @@ class CtcRecipe(Recipe):
 
     def selection(self, scores: dict[str, float]) -> float:
         """Characters break the ties between word error rates that a small dev split gives."""
-        return self.objective(scores) + scores["cer"]
+        return self.objective(scores) + scores["cer"] if scores["words"] else float(scores["character_errors"])
+
+    def _row_losses(self, batch: SpeechBatch, logits: Tensor, lengths: Tensor) -> Tensor:
+        log_probabilities = logits.float().log_softmax(-1).transpose(0, 1)
+        return ctc_loss(
+            log_probabilities, batch.tokens, lengths, batch.label_lengths, self.blank_id, "none", zero_infinity=True
+        )
 
 
 class Ctc(CtcRecipe):

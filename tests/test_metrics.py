@@ -23,6 +23,9 @@ def test_errors_are_summed_before_dividing_and_fillers_are_skipped():
         "cer": 4 / 8,
         "word_errors": 3,
         "words": 5,
+        "substitutions": 1,
+        "deletions": 1,
+        "insertions": 1,
         "character_errors": 4,
         "characters": 8,
         "utterances": 3,
@@ -38,14 +41,14 @@ def test_errors_are_summed_before_dividing_and_fillers_are_skipped():
             0.5,
             8 / 12,
         ),
-        ("NO SLOTS", "B-SIDE", 1, 0),
+        ("NO SLOTS", "B-SIDE", 1, float("nan")),
         ("B-artist AB E-artist", "B-artist AB E-service", 0, 1),
         ("B-artist AB E-artist", "B-artist XY E-artist B-artist AB E-artist", 1, 0),
     ],
 )
 def test_slot_scores(reference, hypothesis, f1, cer):
     scores = asrdata.SlotScores(["artist", "service", "playlist"])(batch(reference), [hypothesis])
-    assert (scores["slot_type_f1"].item(), scores["slot_value_cer"].item()) == pytest.approx((f1, cer))
+    assert (scores["slot_type_f1"].item(), scores["slot_value_cer"].item()) == pytest.approx((f1, cer), nan_ok=True)
 
 
 def test_perplexity_of_a_uniform_model():

@@ -1,39 +1,50 @@
 """Word and character error rates."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
-from rapidfuzz.distance import Levenshtein
 
 from asrdata.kinds.speech.batch import SpeechBatch
 from asrdata.metrics.totals import Totals, ratio
+from asrdata.scoring import Counts, Scoring
 
 
 class ErrorRate(Totals):
-    """Compares hypotheses with `batch.texts`. The spaces between words count as characters.
+    """Compares hypotheses with `batch.texts`, and counts as the command line and jiwer do.
 
-    `compute` returns `wer`, `cer`, `word_errors`, `words`, `character_errors`, `characters` and `utterances`.
+    `compute` returns `wer`, `cer`, `word_errors`, `words`, `substitutions`, `deletions`, `insertions`,
+    `character_errors`, `characters` and `utterances`. A rate over no words is NaN. `normalizer` and `cer_spaces`
+    mean what they do under `scoring`.
+
+        metric = ErrorRate(normalizer="plain")
+        metric.update(batch, hypotheses)
+        self.log_dict(metric.compute())
     """
 
-    names = ("word_errors", "words", "character_errors", "characters", "utterances")
+    names: tuple[str, ...] = (*Counts._fields, "utterances")
+
+    def __init__(
+        self, split: str | None = None, *, normalizer: str = "none", cer_spaces: bool = True, **options: Any
+    ) -> None:
+        super().__init__(split, **options)
+        self.scoring = Scoring(normalizer=normalizer, cer_spaces=cer_spaces)
 
     def update(self, batch: SpeechBatch, hypotheses: Sequence[str]) -> None:
-        self._add(batch, (count_errors(*pair) for pair in zip(batch.texts, hypotheses, strict=True)))
+        self._add(batch, (self._count(*pair) for pair in self._normalized(batch, hypotheses)))
 
-    def compute(self) -> dict[str, torch.Tensor]:
-        return error_rates(self._named())
+    def _figures(self, totals: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        rates = {
+            "wer": ratio(totals["word_errors"], totals["words"]),
+            "cer": ratio(totals["character_errors"], totals["characters"]),
+        }
+        return rates | {name: totals[name] for name in ErrorRate.names}
 
+    def _count(self, reference: str, hypothesis: str) -> tuple[int, ...]:
+        return (*self.scoring.count_normalized(reference, hypothesis), 1)
 
-def count_errors(reference: str, hypothesis: str) -> tuple[int, ...]:
-    expected, said = reference.split(), hypothesis.split()
-    characters = " ".join(expected)
-    character_errors = Levenshtein.distance(characters, " ".join(said))
-    return Levenshtein.distance(expected, said), len(expected), character_errors, len(characters), 1
-
-
-def error_rates(totals: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    rates = {
-        "wer": ratio(totals["word_errors"], totals["words"]),
-        "cer": ratio(totals["character_errors"], totals["characters"]),
-    }
-    return rates | {name: totals[name] for name in ErrorRate.names}
+    def _normalized(self, batch: SpeechBatch, hypotheses: Sequence[str]) -> Iterator[list[str]]:
+        # A batch that a user made need have no more than texts, is_filler and split.
+        languages = getattr(batch, "languages", None) or [""] * len(batch.texts)
+        for *texts, language in zip(batch.texts, hypotheses, languages, strict=True):
+            yield [self.scoring.normalize(text, language) for text in texts]

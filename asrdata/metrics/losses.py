@@ -8,7 +8,10 @@ from asrdata.metrics.totals import QUANTUM, Totals, quanta, ratio
 
 
 class Perplexity(Totals):
-    """Per token, the eos included. `compute` returns `perplexity`, `loss`, `tokens` and `utterances`."""
+    """Per token, the eos included. `compute` returns `perplexity`, `loss`, `tokens` and `utterances`.
+
+    >>> metric.update(batch, losses)  # doctest: +SKIP
+    """
 
     names = ("loss", "tokens", "utterances")
 
@@ -17,8 +20,7 @@ class Perplexity(Totals):
         pairs = zip(losses.tolist(), batch.token_lengths.tolist(), strict=True)
         self._add(batch, ((quanta(loss), tokens, 1) for loss, tokens in pairs))
 
-    def compute(self) -> dict[str, torch.Tensor]:
-        totals = self._named()
+    def _figures(self, totals: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         loss = ratio(totals["loss"], totals["tokens"]) * QUANTUM
         return {"perplexity": loss.clamp_max(700).exp()} | totals | {"loss": loss}
 
@@ -32,6 +34,5 @@ class MeanLoss(Totals):
         pairs = zip(losses.tolist(), weights.tolist(), strict=True)
         self._add(batch, ((quanta(loss), quanta(weight), 1) for loss, weight in pairs))
 
-    def compute(self) -> dict[str, torch.Tensor]:
-        totals = self._named()
+    def _figures(self, totals: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         return {"loss": ratio(totals["loss"], totals["weight"]), "utterances": totals["utterances"]}

@@ -1,7 +1,9 @@
 """Integer totals that are summed over the ranks before anything is divided."""
 
+import math
+from abc import abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torchmetrics import Metric
@@ -15,7 +17,7 @@ QUANTUM = 2.0**-28
 class Totals(Metric):
     """With `split`, batches of other splits are ignored. Every rank must call `compute` together."""
 
-    names: ClassVar[tuple[str, ...]]
+    names: tuple[str, ...]
     full_state_update = False
     is_differentiable = False
     totals: torch.Tensor
@@ -25,20 +27,30 @@ class Totals(Metric):
         self.split = split
         self.add_state("totals", torch.zeros(len(self.names), dtype=torch.int64), dist_reduce_fx="sum")
 
+    def compute(self) -> dict[str, torch.Tensor]:
+        """The figures are on the metric's device, as NCCL needs them for `sync_dist`."""
+        # Worked out on the CPU, since MPS has no float64.
+        figures = self._figures(dict(zip(self.names, self.totals.to("cpu", copy=True), strict=True)))
+        device = self.totals.device
+        if device.type == "mps":
+            figures = {name: value.float() if value.is_floating_point() else value for name, value in figures.items()}
+        return {name: value.to(device) for name, value in figures.items()}
+
+    @abstractmethod
+    def _figures(self, totals: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]: ...
+
     def _add(self, batch: Batch, rows: Iterable[Sequence[int]]) -> None:
         """Add one row of counts for each id in the batch."""
         if self.split in (None, batch.split):
             pairs = zip(rows, batch.is_filler.tolist(), strict=True)
             real = torch.tensor([row for row, is_filler in pairs if not is_filler], dtype=torch.int64)
-            self.totals += real.reshape(-1, len(self.names)).sum(0).to(self.totals.device)
-
-    def _named(self) -> dict[str, torch.Tensor]:
-        # On the CPU, since some accelerators have no float64.
-        return dict(zip(self.names, self.totals.to("cpu", copy=True), strict=True))
+            # Not in place: totals that were made in `Trainer.validate` cannot be changed outside inference mode.
+            self.totals = self.totals + real.reshape(-1, len(self.names)).sum(0).to(self.totals.device)
 
 
 def ratio(part: torch.Tensor, whole: torch.Tensor) -> torch.Tensor:
-    return part.double() / whole.clamp_min(1)
+    """NaN where there is nothing to divide by."""
+    return torch.where(whole != 0, part.double() / whole, math.nan)
 
 
 def quanta(value: float) -> int:

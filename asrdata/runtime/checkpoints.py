@@ -22,7 +22,10 @@ def describe_run(values: dict[str, Any], data: DataModule) -> dict[str, Any]:
     inputs = data.pipeline.saved_inputs()
     return {
         "version": FORMAT_VERSION,
-        "config": {group: values[group] for group in ("data", "corpus", "tokenizer", "features", "recipe", "batching")},
+        "config": {
+            group: values[group]
+            for group in ("data", "corpus", "tokenizer", "features", "recipe", "batching", "scoring")
+        },
         "tokenizer": inputs.get("tokenizer"),
         "statistics": inputs.get("features", {}).get("statistics"),
     }

@@ -1,14 +1,17 @@
 """Building the recipe that the config names. Nothing else in asrdata knows a recipe."""
 
 from functools import partial
+from typing import get_args
 
 from pytorch_lightning import LightningModule
 
 from asrdata.config.groups import build_choice
-from asrdata.config.instantiate import find_target
+from asrdata.config.instantiate import find_target, parameters
 from asrdata.config.settings import Settings
 from asrdata.datamodules import DataModule
 from asrdata.errors import ConfigError
+from asrdata.runtime.scoring import build_scoring
+from asrdata.scoring import Scoring
 
 _PROMISED = ("feature_dim", "feature_unit", "vocab_size", "tokenizer", "label_dim", "found_den_fst")
 
@@ -19,6 +22,9 @@ def build_recipe(settings: Settings, data: DataModule) -> LightningModule:
     if not isinstance(data, kind := getattr(target, "data_module", DataModule)):
         raise ConfigError(f"The recipe {target.__name__} needs a {kind.__name__}. Choose another recipe or data.")
     offered = {name: partial(getattr, data, name) for name in _PROMISED if hasattr(type(data), name)}
+    scoring, asked = build_scoring(settings, data.pipeline), parameters(target).get("scoring")
+    if asked and Scoring in (asked.annotation, *get_args(asked.annotation)):
+        offered["scoring"] = partial(lambda: scoring)
     recipe = build_choice(settings, "recipe", offered | {"seed": lambda: data.pipeline.seed})
     if not isinstance(recipe, LightningModule):
         raise ConfigError(f"recipe._target_ must name a LightningModule, and {target.__name__} is not one.")

@@ -1,44 +1,100 @@
 """Scoring the dev and test splits, and writing down what was said."""
 
-import json
 import logging
-from typing import Any
+from dataclasses import replace
+from typing import Any, Protocol, runtime_checkable
 
 from pytorch_lightning import LightningModule, Trainer
-from tabulate import tabulate
 
+from asrdata.config.instantiate import call
+from asrdata.config.settings import Settings
 from asrdata.datamodules import DataModule
 from asrdata.datamodules.ranks import gather
+from asrdata.kinds.pipeline import Pipeline
+from asrdata.kinds.speech.pipeline import SpeechPipeline
+from asrdata.metrics.slots import slot_tags
+from asrdata.reports.scores import score_table
+from asrdata.runtime.hypotheses import Heard, Listener, described, finite_or_null
 from asrdata.runtime.job import Job
 from asrdata.runtime.trainer import checking_trainer_settings
+from asrdata.scoring import Scoring
+from asrdata.scoring.hypotheses import by_split, totals, uncertainty, write_rows
+from asrdata.text.slots import SlotTokenizer
 
 log = logging.getLogger(__name__)
 
-_SHOWN = ("slot_type_f1", "slot_value_cer", "wer", "cer", "word_errors", "words", "perplexity", "loss", "utterances")
+_ROLES = ("dev", "test")
+
+
+@runtime_checkable
+class KeepsScores(Protocol):
+    """A recipe that has each split's figures after an evaluation, as asrdata's do."""
+
+    scores: dict[str, dict[str, float]]
+    dev_objective: float | None
+
+
+def build_scoring(settings: Settings, pipeline: Pipeline) -> Scoring:
+    scoring = call(Scoring, settings.values["scoring"], "scoring")
+    if not isinstance(pipeline, SpeechPipeline):
+        settings.ignored.add("scoring")
+        return scoring
+    tokenizer = pipeline.tokenizer if pipeline.has_tokenizer else None
+    tags = slot_tags(tokenizer.slots if isinstance(tokenizer, SlotTokenizer) else ())
+    return replace(scoring, tags=tags, language=scoring.language or (tokenizer and tokenizer.normalizer.language))
 
 
 def score(job: Job, trainer: Trainer, recipe: LightningModule, data: DataModule) -> dict[str, Any]:
     """Return `splits` and `objective`, the latter from the dev splits together and never from a test split.
 
-    A recipe of a user's own, which has no `scores`, is reported by what it logs.
+    A recipe of a user's own is reported by what it logs, and by the hypotheses that its steps return.
     """
-    splits: dict[str, Any] = {}
-    transcripts: dict[tuple[str, str], dict[str, str]] = {}
-    objective = None
-    for role, run in (("dev", trainer.validate), ("test", trainer.test)):
+    pipeline, heard = data.pipeline, Heard()
+    result: dict[str, Any] = {"objective": None, "splits": {}}
+    for role in filter(pipeline.entries, _ROLES):
+        logged = _evaluate(trainer, recipe, data, role, heard)
+        if isinstance(recipe, KeepsScores):
+            splits, objective = recipe.scores if logged is not None else {}, recipe.dev_objective
+        else:
+            names = [split.name for split in pipeline.opened([role])]
+            splits, objective = {"+".join(names): logged} if logged else {}, (logged or {}).get("dev/objective")
+        for name, scores in splits.items():
+            result["splits"][name] = result["splits"].get(name, {}) | scores
+        if role == "dev":
+            result["objective"] = objective
+    if heard and isinstance(pipeline, SpeechPipeline):
+        _add_hypotheses(result, job, pipeline, heard, trainer.is_global_zero)
+    result = finite_or_null(result)
+    if trainer.is_global_zero and result["splits"]:
+        log.info("%s", score_table(result))
+    return result
+
+
+def _evaluate(
+    trainer: Trainer, recipe: LightningModule, data: DataModule, role: str, heard: Heard
+) -> dict[str, float] | None:
+    """Add every rank's hypotheses to `heard`, and return what was logged, or None if nothing ran."""
+    trainer.callbacks.append(listener := Listener())  # type: ignore[attr-defined]
+    try:
         with checking_trainer_settings():
-            logged = run(recipe, datamodule=data, verbose=False) if data.pipeline.splits.entries(role) else None
-        if logged:
-            splits |= getattr(recipe, "scores", {role: logged[0]})
-            for rows in gather(getattr(recipe, "transcripts", [])):
-                transcripts |= {(row["split"], row["id"]): row for row in rows}
-            if role == "dev":
-                objective = getattr(recipe, "dev_objective", logged[0].get("dev/objective"))
-    if trainer.is_global_zero and splits:
-        columns = [name for name in _SHOWN if any(name in scores for scores in splits.values())]
-        rows = [[name, *(scores.get(column) for column in columns)] for name, scores in splits.items()]
-        log.info("%s", tabulate(rows, ["split", *columns], floatfmt=".4f", disable_numparse=[0]))
-    if trainer.is_global_zero and transcripts:
-        with (job.folder / "hypotheses.jsonl").open("w", encoding="utf-8") as file:
-            file.writelines(json.dumps(transcripts[key], ensure_ascii=False) + "\n" for key in sorted(transcripts))
-    return {"objective": objective, "splits": splits}
+            logged = (trainer.validate if role == "dev" else trainer.test)(recipe, datamodule=data, verbose=False)
+    finally:
+        trainer.callbacks.remove(listener)  # type: ignore[attr-defined]
+    if isinstance(recipe, KeepsScores):
+        listener.heard |= {(row["split"], row["id"]): row for row in getattr(recipe, "transcripts", ())}
+    for some in gather(listener.heard):
+        heard |= some
+    return dict(logged[0]) if logged else None
+
+
+def _add_hypotheses(result: dict[str, Any], job: Job, pipeline: SpeechPipeline, heard: Heard, writes: bool) -> None:
+    scoring = build_scoring(job.settings, pipeline)
+    rows = described(heard, pipeline, _ROLES, scoring)
+    for name, some in by_split(rows).items():
+        result["splits"][name] = result["splits"].get(name, {}) | totals(some) | uncertainty(some)
+    dev = {split.name for split in pipeline.opened(["dev"])}
+    if result["objective"] is None:
+        result["objective"] = totals([row for row in rows if row["split"] in dev])["wer"]
+    result["scoring"] = {"normalizer": scoring.normalizer, "cer_spaces": scoring.cer_spaces}
+    if writes:
+        write_rows(job.folder, rows)

@@ -1,0 +1,81 @@
+"""How much an error rate, or a difference of two, would vary on another test set like this one."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from asrdata.scoring.student import student_factor
+
+LEVEL = 0.05  # the chance of a false claim
+LEAST_SPEAKERS = 8
+_DRAWS, _DRAWS_AT_ONCE = 10_000, 500
+
+
+@dataclass(frozen=True)
+class Units:
+    """What is drawn at random: whole speakers, as one speaker's errors go together, or else utterances."""
+
+    name: str
+    kinds: np.ndarray  # each distinct pair of errors and words
+    counts: np.ndarray  # how many units have it
+
+    @classmethod
+    def of(cls, errors: Sequence[int], words: Sequence[int], speakers: Sequence[str | None]) -> Self:
+        """An utterance without a speaker is a unit by itself."""
+        name, pairs = "utterances", np.array([errors, words], np.int64).T
+        if len(set(filter(None, speakers))) >= LEAST_SPEAKERS:
+            numbers: dict[str | int, int] = {}
+            owners = [numbers.setdefault(speaker or row, len(numbers)) for row, speaker in enumerate(speakers)]
+            name, sums = "speakers", np.zeros((len(numbers), 2), np.int64)
+            np.add.at(sums, owners, pairs)
+            pairs = sums
+        return cls(name, *np.unique(pairs, axis=0, return_counts=True))
+
+    def __len__(self) -> int:
+        return int(self.counts.sum())
+
+    @property
+    def rate(self) -> float | None:
+        errors, words = (self.counts @ self.kinds).tolist()
+        return errors / words if words else None
+
+    def sums(self, draw: Callable[[np.random.Generator, tuple[int, int]], np.ndarray]) -> np.ndarray:
+        """Return the errors and the words of many random samples. `draw` says how many of each kind they hold."""
+        rng, shape = np.random.default_rng(0), (_DRAWS_AT_ONCE, len(self.counts))
+        return np.concatenate([draw(rng, shape) @ self.kinds for _ in range(_DRAWS // _DRAWS_AT_ONCE)]).T
+
+
+def interval(units: Units) -> list[float] | None:
+    """The 95% bootstrap interval of Bisani and Ney, as in Kaldi: the rate and 1.96 standard errors either way.
+
+    Speakers are few, so for them Student's t widens it.
+    """
+    if (rate := units.rate) is None or (count := len(units)) < 2:
+        return None
+    errors, words = units.sums(lambda rng, shape: rng.multinomial(count, units.counts / count, shape[0]))
+    factor = student_factor(count - 1, LEVEL) * math.sqrt(count / (count - 1)) if units.name == "speakers" else 1.96
+    margin = factor * float(np.std(errors[words > 0] / words[words > 0]))
+    return [max(rate - margin, 0.0), rate + margin]
+
+
+def paired_test(differences: Units) -> tuple[list[float] | None, float | None]:
+    """Return the 95% interval of a difference of rates, and the p-value of there being none.
+
+    Were two systems equal, swapping their results on any half of the units would change nothing. So the test
+    keeps its level however few the units are. The interval holds every difference that it does not reject, and
+    is None where it can reject none.
+    """
+    if differences.rate is None:
+        return None, None
+    errors, words = differences.sums(lambda rng, shape: rng.binomial(differences.counts, 0.5, shape))
+    rarer = min(np.count_nonzero(errors <= 0), np.count_nonzero(errors >= 0))
+    p_value = min(2 * (int(rarer) + 1) / (_DRAWS + 1), 1.0)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        rates = errors / words
+    place = math.ceil(LEVEL / 2 * (_DRAWS + 1)) - 2
+    low = np.sort(np.where(np.isnan(rates), -np.inf, rates))[place]
+    high = np.sort(np.where(np.isnan(rates), np.inf, rates))[-1 - place]
+    return ([float(low), float(high)] if np.isfinite([low, high]).all() else None), p_value
