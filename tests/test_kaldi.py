@@ -127,3 +127,14 @@ def test_files_of_values_are_columns_and_text_is_optional(shared, tmp_path):
     (batch,) = data.train_dataloader()
     assert batch.ids == ["a", "b"] and batch.languages == ["en", "de"]
     assert batch.columns == {"accent": [None, "north east"], "gender": ["f", "m"], "room": ["hall", "hall"]}
+
+
+def test_a_command_runs_once_for_all_segments_and_workers(shared, tmp_path):
+    shutil.copy(shared / "kaldi/audio/austen-0880.wav", tmp_path / "a.wav")
+    (tmp_path / "wav.scp").write_text("".join(f"r{n} echo {n} >> runs && cat a.wav |\n" for n in range(2)))
+    (tmp_path / "segments").write_text("".join(f"u{n} r{n % 2} {n / 8} {n / 8 + 0.5}\n" for n in range(12)))
+    options = ["tokenizer=none", "features=waveform", "batching.max_batch_seconds=1", "loader.num_workers=2"]
+    waves = by_id(load(tmp_path, ".", "corpus.allow_commands=true", *options).train_dataloader())
+    whole = soundfile.read(tmp_path / "a.wav")[0]
+    assert all(np.array_equal(waves[f"u{n}"][:, 0], whole[n * 2000 :][:8000]) for n in range(12))
+    assert sorted((tmp_path / "runs").read_text().split()) == ["0", "1"]

@@ -21,7 +21,8 @@ def check_corpus(pipeline: SpeechPipeline) -> tuple[list[Problem], list[Entry]]:
     decoded = map_threads(lambda entry: hear(entry.corpus, entry.utterance), entries, "Decoding")
     for entry, heard in zip(entries, decoded, strict=True):
         entry.heard = heard
-        problems += [*_row_problems(entry), *(entry.problem(*fault) for fault in heard.faults)]
+        own = [*_row_problems(entry), *(entry.problem(*fault) for fault in heard.faults)]
+        problems += {problem.kind: problem for problem in own}.values()  # a shard's index has met the same faults
     if not isinstance(pipeline.given_tokenizer, NoTokenizer):
         problems += _untranscribed(entries)
     problems += text_problems(entries, pipeline)

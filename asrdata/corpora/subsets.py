@@ -54,7 +54,7 @@ def write_subset(
         "column_names": list(dict.fromkeys(name for some in metas for name in some.get("column_names", ()))),
         "untranscribed": lacking[0]["untranscribed"] if lacking else "",
         "shards": [shard for some in metas for shard in some.get("shards", ())],
-        **{flag: any(some.get(flag) for some in metas) for flag in ("is_sharded", "is_chunked", "is_sealed")},
+        **{flag: any(some.get(flag) for some in metas) for flag in ("is_sharded", "is_chunked", "has_urls")},
         "speakers": 0,
     }
 
