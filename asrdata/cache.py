@@ -1,20 +1,27 @@
 """The cache folder: entries named by fingerprint, built once and published atomically."""
 
 import json
+import logging
 import os
 import shutil
+import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
-from asrdata.errors import DataError
+from asrdata.checksums import first_damaged, write_checksums
+from asrdata.disk import full_disk, publish, write_json
+from asrdata.errors import AsrDataError, DataError
 from asrdata.fingerprints import file_digest, fingerprint, stamps_digest
+from asrdata.locks import locked
 from asrdata.parallel import map_threads
 
+log = logging.getLogger(__name__)
+
 # Raise this when a release computes any entry differently. The cache holds nothing that cannot be rebuilt.
-_CACHE_VERSION = 2
+_CACHE_VERSION = 3
+_USE_SECONDS = 3600  # an entry's time says to within this when it was last used
 
 
 def default_cache_dir() -> Path:
@@ -30,27 +37,21 @@ class Cache:
         self.root = Path(root or default_cache_dir()).expanduser().absolute()
 
     def folder(self, kind: str, key: object, build: Callable[[Path], object]) -> Path:
-        """Return the entry for `key`, calling `build(empty_folder)` if there is none yet."""
+        """Return the entry for `key`, calling `build(empty_folder)` if there is none yet or it is damaged."""
         entry = self.root / kind / fingerprint(_CACHE_VERSION, key)
-        if entry.is_dir():
-            return entry
-        partial = entry.with_suffix(".partial")
         try:
-            entry.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(entry.with_suffix(".lock")):
-                if not entry.is_dir():
-                    shutil.rmtree(partial, ignore_errors=True)
-                    partial.mkdir()
-                    try:
-                        build(partial)
-                        partial.rename(entry)
-                    finally:
-                        shutil.rmtree(partial, ignore_errors=True)
+            if not entry.is_dir() or first_damaged(entry):
+                entry.parent.mkdir(parents=True, exist_ok=True)
+                with locked(entry.with_suffix(".lock"), f"building the same {kind} in the cache"):
+                    self._build(entry, build)
         except OSError as error:
-            raise DataError(
-                f"Cannot build the {kind} in the cache {self.root}: {error}. If the cache is full or "
-                "read-only, set cache_dir to another folder."
-            ) from None
+            path = Path(str(error.filename or entry))
+            if not path.is_relative_to(self.root) and not self.root.is_relative_to(path):
+                raise DataError(f"Cannot read {path}: {error.strerror}.") from None
+            raise self._unwritable(kind, full_disk(error, entry) or error.strerror or str(error)) from None
+        with suppress(OSError):
+            if time.time() - entry.stat().st_mtime > _USE_SECONDS:
+                os.utime(entry)
         return entry
 
     def value(self, kind: str, key: object, compute: Callable[[], Any]) -> Any:
@@ -66,13 +67,29 @@ class Cache:
 
         return self.value("digests", stamps_digest(paths), digest)
 
+    def _build(self, entry: Path, build: Callable[[Path], object]) -> None:
+        partial = entry.with_suffix(".partial")
+        shutil.rmtree(partial, ignore_errors=True)
+        if entry.is_dir():
+            if not (name := first_damaged(entry)):
+                return
+            log.warning("%s is damaged, and is built again.", entry / name)
+            shutil.rmtree(entry.rename(partial))
+        partial.mkdir()
+        try:
+            build(partial)
+            write_checksums(partial)
+            publish(partial, entry)
+        except Exception as error:
+            # Asked before the files go, as that frees some space.
+            if not isinstance(error, AsrDataError) and (cause := full_disk(error, partial)):
+                raise self._unwritable(entry.parent.name, cause) from None
+            raise
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
 
-def write_json(path: Path, value: object) -> None:
-    """Replace `path` in one step, so that no reader or crash sees half a file."""
-    partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
-    with partial.open("w", encoding="utf-8") as file:
-        json.dump(value, file, indent=2, ensure_ascii=False)
-        file.write("\n")
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
+    def _unwritable(self, kind: str, cause: str) -> DataError:
+        remedy = "Free some space, which task=stores task.prune_days=30 may do, or set" if "full" in cause else "Set"
+        return DataError(
+            f"Cannot build the {kind} in the cache {self.root}: {cause}. {remedy} cache_dir to another folder."
+        )

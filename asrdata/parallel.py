@@ -2,19 +2,26 @@
 
 import multiprocessing
 import os
+import signal
 import sys
+import threading
+import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from itertools import chain, islice
 from typing import Any, TypeVar
 
 from tqdm.auto import tqdm
+from tqdm.std import tqdm as plain_tqdm
+
+from asrdata.errors import AsrDataError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MAX_WORKERS = 16
+_FIRST_LINE_SECONDS, _LINE_SECONDS = 5, 30
 _task: Callable[[Any], Any]  # set in each worker process of `map_processes`
 
 
@@ -22,9 +29,27 @@ def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+class _Lines(plain_tqdm):
+    """For a log, which would keep every drawing of a bar: a plain line now and then, and none for quick work."""
+
+    monitor_interval = 0
+    _due = 0.0
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> bool:
+        if msg is None and time.monotonic() >= self._due:
+            self._due = time.monotonic() + _LINE_SECONDS
+            print(self, file=sys.stderr, flush=True)
+        return False
+
+
 def progress(items: Iterable[Item] | None, description: str, **options: Any) -> tqdm:
-    seconds = 0.5 if sys.stderr.isatty() else 10  # a log file keeps every drawing of the bar
-    return tqdm(items, desc=description, leave=False, dynamic_ncols=True, mininterval=seconds, **options)
+    """Return a bar on a terminal or in a notebook. It takes tqdm's options."""
+    if sys.stderr.isatty() or "ipykernel" in sys.modules:
+        return tqdm(items, desc=description, leave=False, dynamic_ncols=True, mininterval=0.5, **options)
+    total = options.get("total") or (len(items) if isinstance(items, Sized) else None)
+    line = "{desc}: {n_fmt} of {total_fmt}, {remaining} to go" if total else "{desc}: {n_fmt}{unit} in {elapsed}"
+    timing = {"delay": _FIRST_LINE_SECONDS, "miniters": 1}
+    return _Lines(items, desc=description, leave=False, bar_format=line, **{"unit": ""} | options | timing)
 
 
 def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
@@ -54,25 +79,49 @@ def map_processes(function: Callable[[Item], Result], items: Iterable[Item]) -> 
         yield from map(function, chain(head, items))
         return
     context = multiprocessing.get_context("fork")
-    with ProcessPoolExecutor(workers, context, initializer=_set_task, initargs=(function,)) as pool:
-        yield from _ordered(pool, _run_task, chain(head, items), workers)
+    try:
+        with ProcessPoolExecutor(workers, context, initializer=_start, initargs=(function, os.getpid())) as pool:
+            yield from _ordered(pool, _run_task, chain(head, items), workers)
+    except BrokenExecutor:
+        raise AsrDataError(
+            "A worker process was killed, most often because memory ran out. Give the job more memory or fewer "
+            "cores, and run it again."
+        ) from None
+
+
+def die_with(parent: int) -> None:
+    """End this process as soon as its parent has ended, even by SIGKILL."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _ordered(
     pool: Executor, function: Callable[[Item], Result], items: Iterable[Item], workers: int
 ) -> Iterator[Result]:
     pending: deque[Future[Result]] = deque()
-    for item in items:
-        pending.append(pool.submit(function, item))
-        if len(pending) > 2 * workers:
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > 2 * workers:
+                yield pending.popleft().result()
+        while pending:
             yield pending.popleft().result()
-    while pending:
-        yield pending.popleft().result()
+    finally:
+        for future in pending:
+            future.cancel()
 
 
-def _set_task(function: Callable[[Any], Any]) -> None:
+def _start(function: Callable[[Any], Any], parent: int) -> None:
     global _task
     _task = function
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent reports it
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    die_with(parent)
 
 
 def _run_task(item: Any) -> Any:

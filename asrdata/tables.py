@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, Self
 
 import numpy as np
 
-from asrdata.cache import write_json
+from asrdata.disk import write_json
 from asrdata.errors import DataError
 
 _ITERATION_ROWS = 8192
