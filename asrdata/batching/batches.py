@@ -1,8 +1,8 @@
 """What a batching rule is given and what it returns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol, Self, runtime_checkable
+from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 
@@ -14,7 +14,7 @@ class Sizes:
     """How large each item is.
 
     `lengths` are in seconds, or in tokens for text. `extents` are the lengths that the model sees, in
-    `unit`: frames, samples, tokens, or items for data without a length.
+    `unit`: frames, samples, tokens, or items for data without a length. With packing, an item is a packed row.
     """
 
     lengths: np.ndarray
@@ -42,6 +42,11 @@ class Sizes:
         tokens, groups = (None if column is None else change(column) for column in (self.tokens, self.groups))
         return replace(self, lengths=change(self.lengths), extents=change(self.extents), tokens=tokens, groups=groups)
 
+    def followed_by(self, others: Sequence["Sizes"]) -> Self:
+        names = [name for name in ("lengths", "extents", "tokens", "groups") if getattr(self, name) is not None]
+        columns: dict[str, Any] = {n: np.concatenate([getattr(some, n) for some in (self, *others)]) for n in names}
+        return replace(self, **columns)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Epoch:
@@ -66,7 +71,10 @@ class Epoch:
 
 @dataclass(frozen=True)
 class Batches:
-    """Batch `i` holds the items `order[bounds[i]:bounds[i + 1]]`. None is empty."""
+    """Batch `i` holds the items `order[bounds[i]:bounds[i + 1]]`. None is empty. For example::
+
+    Batches(np.array([2, 0, 1]), np.array([0, 2, 3]))  # items 2 and 0, then item 1
+    """
 
     order: np.ndarray
     bounds: np.ndarray
@@ -78,6 +86,19 @@ class Batches:
     @classmethod
     def of_size(cls, order: np.ndarray, size: int, *, shuffle: bool = True) -> Self:
         return cls(order, np.append(np.arange(0, len(order), size), len(order)), shuffle)
+
+    @classmethod
+    def by_label(cls, labels: np.ndarray) -> Self:
+        """Put the items of each label, none of which is negative, into one batch."""
+        order = np.argsort(labels, kind="stable")
+        return cls(order, np.append(np.flatnonzero(np.diff(labels[order], prepend=-1)), len(order)))
+
+    @classmethod
+    def joined(cls, several: Sequence["Batches"], counts: Sequence[int]) -> Self:
+        """Join batches of separate runs of items, which hold `counts` items and follow each other."""
+        firsts = np.cumsum([0, *counts])
+        order = np.concatenate([some.order + first for some, first in zip(several, firsts, strict=False)])
+        return cls(order, np.concatenate([[0], *(some.rows for some in several)]).cumsum())
 
     def __len__(self) -> int:
         return len(self.bounds) - 1
@@ -93,6 +114,14 @@ class Batches:
         """Return each batch's largest of the per-item `values`."""
         return np.maximum.reduceat(values[self.order], self.bounds[:-1]) if len(self) else values[:0]
 
+    def total(self, values: np.ndarray) -> np.ndarray:
+        """Return each batch's sum of the per-item `values`."""
+        return np.add.reduceat(values[self.order], self.bounds[:-1]) if len(self) else values[:0]
+
+    def homes(self) -> np.ndarray:
+        """Return the number of the batch at each place of `order`."""
+        return np.repeat(np.arange(len(self)), self.rows)
+
     def take(self, batches: np.ndarray) -> Self:
         rows = self.rows[batches]
         bounds = np.concatenate([[0], np.cumsum(rows)])
@@ -107,12 +136,23 @@ class Batches:
 
 @runtime_checkable
 class Rule(Protocol):
-    """Cuts items into batches. Both methods must be pure, drawing only from `epoch.stream`."""
+    """Cuts items into batches. Both methods must be pure, drawing only from `epoch.stream`. For example::
+
+    def train_batches(self, epoch):
+        return Batches.of_size(epoch.stream.permutation(len(epoch.sizes)), 8)
+    """
 
     def train_batches(self, epoch: Epoch) -> Batches: ...
 
     def eval_batches(self, sizes: Sizes) -> Batches:
         """Return batches that hold every item once."""
+
+
+@runtime_checkable
+class HasBudget(Protocol):
+    """A rule under which an item can be too large even for a batch of its own."""
+
+    def over_budget(self, sizes: Sizes) -> np.ndarray: ...
 
 
 def longest_first(lengths: np.ndarray) -> np.ndarray:
@@ -125,13 +165,15 @@ def noisy_longest_first(keys: np.ndarray) -> np.ndarray:
     return order if np.diff(keys[order]).all() else longest_first(keys)
 
 
-def jittered(epoch: Epoch, stdevs: float) -> tuple[np.ndarray, float]:
-    """Return each item's cost plus noise, and the most noise that any epoch adds.
+def jitter_width(costs: np.ndarray, stdevs: float) -> float:
+    """Return the most noise that is added to a cost before sorting.
 
-    The noise is measured in standard deviations of the lengths, so one setting suits long and short
-    utterances and text. Even 0 adds a trace, so that items of equal length meet new mates.
+    It is measured in standard deviations of the lengths, so one setting suits long and short utterances and
+    text. Even 0 adds a trace, so that items of equal length meet new mates.
     """
-    costs = epoch.envelope.costs
     # Rounded, so that the last bits of a sum cannot make two machines disagree on a plan.
-    width = float(f"{max(stdevs * costs.std(), 1e-9 * costs.max()):.4g}")
-    return epoch.sizes.costs + width * epoch.stream.uniform(len(epoch.sizes)), width
+    return float(f"{max(stdevs * costs.std(), 1e-9 * costs.max()):.4g}")
+
+
+def jittered(epoch: Epoch, width: float) -> np.ndarray:
+    return epoch.sizes.costs + width * epoch.stream.uniform(len(epoch.sizes))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from asrdata.batching.batches import Batches, Epoch, Sizes, jittered, longest_first, noisy_longest_first
+from asrdata.batching.batches import Batches, Epoch, Sizes, jitter_width, jittered, longest_first, noisy_longest_first
 from asrdata.errors import ConfigError, check_choice, check_positive, check_range
 
 _BISECTIONS = 12
@@ -16,9 +16,9 @@ _BISECTIONS = 12
 class Budget:
     """As many length neighbours as fit the budget once padded, redrawn and shuffled each epoch.
 
-    An item's *room* is the most rows that a batch holding it may have. The batch sizes are cut once from
-    the rooms that the items would have at their worst, with the most noise and the longest draws. Each
-    epoch sorts by noisy length and fills those same sizes. The item at each place has at least the room
+    An item's capacity is the most rows that a batch holding it may have. The batch sizes are cut once from
+    the capacities that the items would have at their worst, with the most noise and the longest draws. Each
+    epoch sorts by noisy length and fills those same sizes. The item at each place has at least the capacity
     that the place was cut for, so no batch is over budget and the batch count never changes.
 
     An item that is over budget by itself follows `oversize`: a batch of its own, `drop` or `error`.
@@ -41,8 +41,11 @@ class Budget:
         check_choice("batching.oversize", self.oversize, ("alone", "drop", "error"))
 
     def train_batches(self, epoch: Epoch) -> Batches:
-        keys, width = jittered(epoch, self.jitter_stdev)
-        ladder = np.sort(epoch.envelope.costs)
+        return self.spread(epoch, jitter_width(epoch.envelope.costs, self.jitter_stdev), epoch.world_size)
+
+    def spread(self, epoch: Epoch, width: float, multiple: int) -> Batches:
+        """Batch with up to `width` of noise, evenly over the fewest batches that are a multiple of `multiple`."""
+        keys, ladder = jittered(epoch, width), np.sort(epoch.envelope.costs)
 
         def reach(noisy: np.ndarray) -> np.ndarray:
             """The longest that an item sorted at or below each noisy length can really be."""
@@ -52,26 +55,26 @@ class Budget:
 
         order = noisy_longest_first(keys)
         if self._caps_labels(epoch.sizes):
-            rooms = self._rooms(reach(keys[order]), epoch.sizes.take(order))
-            order = order[np.argsort(rooms, kind="stable")]
-            worst = self._rooms(reach(epoch.envelope.costs + width), epoch.envelope)
+            capacities = self.capacities(reach(keys[order]), epoch.sizes.take(order))
+            order = order[np.argsort(capacities, kind="stable")]
+            worst = self.capacities(reach(epoch.envelope.costs + width), epoch.envelope)
         else:
-            worst = self._rooms(reach(ladder + width), epoch.envelope)
+            worst = self.capacities(reach(ladder + width), epoch.envelope)
         worst.sort()
-        bounds = _bounds(_cut(worst, _even_scale(worst, epoch.world_size)), len(order))
+        bounds = _bounds(_cut(worst, _even_scale(worst, multiple)), len(order))
         return Batches(order, bounds, item_costs=self._costs(epoch.sizes.costs, epoch.sizes))
 
     def eval_batches(self, sizes: Sizes) -> Batches:
         order = longest_first(sizes.lengths)
         if self.eval_batch_size:
             return Batches.of_size(order, self.eval_batch_size)
-        rooms = self._rooms(sizes.costs, sizes)
-        order = order[np.argsort(rooms[order], kind="stable")]
-        return Batches(order, _bounds(_cut(rooms[order], 1.0), len(order)))
+        capacities = self.capacities(sizes.costs, sizes)
+        order = order[np.argsort(capacities[order], kind="stable")]
+        return Batches(order, _bounds(_cut(capacities[order], 1.0), len(order)))
 
     def over_budget(self, sizes: Sizes) -> np.ndarray:
         """Mark the items that exceed the budget even alone."""
-        return self._rooms(sizes.costs, sizes) < 1
+        return self.capacities(sizes.costs, sizes) < 1
 
     def _caps_labels(self, sizes: Sizes) -> bool:
         return self.max_batch_tokens is not None and sizes.unit != "tokens" and sizes.tokens is not None
@@ -81,26 +84,27 @@ class Budget:
             return lengths
         return lengths + lengths**2 / self.quadratic_seconds
 
-    def _rooms(self, lengths: np.ndarray, sizes: Sizes) -> np.ndarray:
+    def capacities(self, lengths: np.ndarray, sizes: Sizes) -> np.ndarray:
+        """Return the most rows that a batch holding each item may have, were it of these lengths."""
         budget: float | None = self.max_batch_seconds
         if sizes.unit in ("tokens", "items"):
             key = "max_batch_tokens" if sizes.unit == "tokens" else "max_rows"
             if (budget := getattr(self, key)) is None:
                 raise ConfigError(f"This data has no duration, so batching=budget needs batching.{key}.")
-        rooms = budget / np.maximum(self._costs(lengths, sizes), 1e-9)
+        capacities = budget / np.maximum(self._costs(lengths, sizes), 1e-9)
         if self._caps_labels(sizes):
             assert sizes.tokens is not None and self.max_batch_tokens is not None
-            rooms = np.minimum(rooms, self.max_batch_tokens / np.maximum(sizes.tokens, 1))
-        return np.minimum(rooms, self.max_rows or np.inf)
+            capacities = np.minimum(capacities, self.max_batch_tokens / np.maximum(sizes.tokens, 1))
+        return np.minimum(capacities, self.max_rows or np.inf)
 
 
-def _cut(rooms: np.ndarray, scale: float) -> list[tuple[int, int]]:
-    """Cut ascending rooms greedily, which gives the fewest batches. Return (rows, batches) runs."""
-    runs, place, total = [], 0, len(rooms)
-    floats: Sequence[float] = rooms.data
+def _cut(capacities: np.ndarray, scale: float) -> list[tuple[int, int]]:
+    """Cut ascending capacities greedily, which gives the fewest batches. Return (rows, batches) runs."""
+    runs, place, total = [], 0, len(capacities)
+    floats: Sequence[float] = capacities.data
     while place < total:  # most of a small plan's time, so without calls to min and max
-        room = floats[place] * scale
-        rows = total if room > total else int(room) or 1
+        capacity = floats[place] * scale
+        rows = total if capacity > total else int(capacity) or 1
         count = -((place - bisect_left(floats, (rows + 1) / scale, place)) // rows) or 1
         runs.append((rows, count))
         place += rows * count
@@ -112,7 +116,7 @@ def _bounds(runs: list[tuple[int, int]], total: int) -> np.ndarray:
     return np.concatenate([[0], np.cumsum(np.repeat(rows, counts)).clip(max=total)])
 
 
-def _even_scale(rooms: np.ndarray, world_size: int) -> float:
+def _even_scale(capacities: np.ndarray, multiple: int) -> float:
     """Find the smallest share of the budget that needs no more steps than the whole budget does.
 
     The batches that complete the last step then come from all being a little smaller, instead of from a
@@ -120,12 +124,12 @@ def _even_scale(rooms: np.ndarray, world_size: int) -> float:
     """
 
     def count(scale: float) -> int:
-        return sum(batches for _, batches in _cut(rooms, scale))
+        return sum(batches for _, batches in _cut(capacities, scale))
 
     fewest = count(1.0)
-    if fewest % world_size == 0:
+    if fewest % multiple == 0:
         return 1.0
-    target = fewest + -fewest % world_size
+    target = fewest + -fewest % multiple
     low, high = 0.0, 1.0
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2

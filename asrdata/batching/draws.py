@@ -6,21 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from asrdata.batching.batches import Sizes, longest_first
+from asrdata.batching.items import Items
 from asrdata.seeding import Stream
 
 _GOLDEN_STEP = (5**0.5 - 1) / 2  # successive multiples, modulo 1, spread evenly
 
 Perturb = Callable[[Sizes, np.ndarray], Sizes]
+Weights = Sequence[tuple[range | np.ndarray, float]]
 
 
-@dataclass(frozen=True)
-class Items:
-    """An epoch's items. A row of a weighted corpus may be several items, told apart by `copies`."""
-
-    rows: np.ndarray
-    copies: np.ndarray
-    speeds: np.ndarray
-    sizes: Sizes
+def copies_of(weight: float, count: int) -> tuple[int, int]:
+    """Return how often each of `count` rows appears in every epoch, and how many of them appear once more."""
+    return int(weight), max(round(weight % 1 * count), int(0 < weight < 1 and count > 0))
 
 
 @dataclass(frozen=True)
@@ -30,9 +27,11 @@ class _Share:
     members: np.ndarray
     count: int
 
-    def pick(self, phase: float) -> np.ndarray:
+    def pick(self, phase: float, turn: int) -> np.ndarray:
+        """At one phase, each turn moves on to the next rows, so that none is picked again before all have been."""
         total = len(self.members)
-        return self.members[(np.arange(self.count) * total + int(phase * total)) // self.count]
+        offset = (int(phase * total) + turn * self.count) % total
+        return self.members[(np.arange(self.count) * total + offset) // self.count]
 
     def largest(self, values: np.ndarray) -> np.ndarray:
         """For each pick, the largest of `values` over all phases."""
@@ -49,7 +48,8 @@ class Draws:
     distances along the length order. `envelope` therefore bounds all epochs tightly, and a fixed step
     count wastes next to nothing. Independent draws would have to allow for every row being slow at once.
 
-    `weights` pairs each range of `rows` with the number of times per epoch that a row in it appears.
+    `weights` pairs places in `rows` with the number of times per epoch that each appears. With `in_turn`, a
+    fraction shows all its rows before it repeats any. It takes its share of each of the `strata`, a number per row.
     """
 
     def __init__(
@@ -60,15 +60,19 @@ class Draws:
         seed: int = 0,
         speeds: Sequence[float] = (1.0,),
         perturb: Perturb | None = None,
-        weights: Sequence[tuple[range, float]] = (),
+        weights: Weights = (),
+        in_turn: bool = False,
+        strata: np.ndarray | None = None,
     ) -> None:
-        self._rows, self._sizes, self._seed = rows, sizes, seed
+        self._rows, self._sizes, self._seed, self._in_turn = rows, sizes, seed, in_turn
         self._speeds = np.array(speeds, float)
         self._perturb = perturb if set(speeds) != {1.0} else None
         self._whole: np.ndarray | None = None
         self._shares: list[_Share] = []
         self._copies = np.broadcast_to(0, len(rows))
-        largest = self._weigh(weights) if any(weight != 1 for _, weight in weights) else sizes
+        if any(weight != 1 for _, weight in weights):
+            self._weigh(weights, strata)
+        largest = sizes.map(self.largest)
 
         self.ceiling = self.envelope = self._at(largest, np.broadcast_to(self._speeds.min(), len(largest)))
         self.varies = bool(self._shares) or len(set(speeds)) > 1
@@ -79,27 +83,34 @@ class Draws:
     def items(self, epoch: int) -> Items:
         rows, sizes = self._rows, self._sizes
         if self._whole is not None:
-            phase = (Stream(self._seed, "weights").uniform(1)[0] + epoch * _GOLDEN_STEP) % 1
-            chosen = np.concatenate([self._whole, *(share.pick(phase) for share in self._shares)])
+            start = Stream(self._seed, "weights").uniform(1)[0]
+            phase, turn = (start, epoch) if self._in_turn else ((start + epoch * _GOLDEN_STEP) % 1, 0)
+            chosen = np.concatenate([self._whole, *(share.pick(phase, turn) for share in self._shares)])
             rows, sizes = rows[chosen], sizes.take(chosen)
         speeds = self._draw_speeds(epoch, len(rows))
         return Items(rows, self._copies, speeds, self._at(sizes, speeds) if self.varies else self.envelope)
 
-    def _weigh(self, weights: Sequence[tuple[range, float]]) -> Sizes:
-        """Lay out whole copies, then fractional shares. Return the largest size that each place can hold."""
+    def largest(self, values: np.ndarray) -> np.ndarray:
+        """Return, for each item, the largest of the per-row `values` that it has in any epoch."""
+        if self._whole is None:
+            return values
+        return np.concatenate([values[self._whole], *(share.largest(values) for share in self._shares)])
+
+    def _weigh(self, weights: Weights, strata: np.ndarray | None) -> None:
+        """Lay out whole copies, then fractional shares."""
         whole, copies, share_copies = [np.empty(0, int)], [], []
-        for span, weight in weights:
-            members = np.arange(span.start, span.stop)
-            whole.append(np.tile(members, int(weight)))
-            copies.append(np.repeat(np.arange(int(weight)), len(span)))
-            if count := max(round(weight % 1 * len(span)), int(0 < weight < 1 and len(span) > 0)):
-                self._shares.append(_Share(members[longest_first(self._sizes.lengths[members])], count))
-                share_copies.append(np.full(count, int(weight)))
-        self._whole = fixed = np.concatenate(whole)
-        self._copies = np.concatenate(copies + share_copies)
-        return self._sizes.map(
-            lambda values: np.concatenate([values[fixed], *(s.largest(values) for s in self._shares)])
-        )
+        for places, weight in weights:
+            members = np.asarray(places, int)
+            times, more = copies_of(weight, len(members))
+            whole.append(np.tile(members, times))
+            copies.append(np.repeat(np.arange(times), len(members)))
+            if more:
+                members = members[longest_first(self._sizes.lengths[members])]
+                if strata is not None:
+                    members = members[np.argsort(strata[members], kind="stable")]
+                self._shares.append(_Share(members, more))
+                share_copies.append(np.full(more, times))
+        self._whole, self._copies = np.concatenate(whole), np.concatenate(copies + share_copies)
 
     def _draw_speeds(self, epoch: int, count: int) -> np.ndarray:
         if len(set(self._speeds)) == 1:

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from asrdata.batching.batches import Batches
+from asrdata.batching.items import Items
 from asrdata.batching.plan import FILLER, Plan
 
 
@@ -38,17 +40,25 @@ def measure(plan: Plan) -> Figures:
         largest_batch_rows=int(batches.rows.max()),
         mean_batch_rows=float(batches.rows.mean()),
         fillers=int((plan.grid == FILLER).sum()),
-        dropped=len(plan.items.rows) - len(batches.order),
+        dropped=len(plan.items.rows) - len(plan.items.members(batches).order),
         halved_share=batches.halved_share,
     )
 
 
 def repeated_mates(first: Plan, second: Plan) -> float:
-    """The share of an item's batch-mates in `first` that are so again in `second`, averaged over items."""
-    plans = (first, second)
-    copies = 1 + int(first.items.copies.max())
-    names = [(plan.items.rows * copies + plan.items.copies)[plan.batches.order] for plan in plans]
-    homes = [np.repeat(np.arange(len(plan.batches)), plan.batches.rows) for plan in plans]
+    """The share of an utterance's batch-mates in `first` that are so again in `second`, on average."""
+    return _repeated([(plan.items, plan.items.members(plan.batches)) for plan in (first, second)])
+
+
+def repeated_partners(first: Plan, second: Plan) -> float:
+    """The same for the utterances that share a packed row."""
+    return _repeated([(plan.items, plan.items.packs) for plan in (first, second) if plan.items.packs is not None])
+
+
+def _repeated(epochs: list[tuple[Items, Batches]]) -> float:
+    copies = 1 + max(int(items.copies.max()) for items, _ in epochs)
+    names = [(items.rows * copies + items.copies)[together.order] for items, together in epochs]
+    homes = [together.homes() for _, together in epochs]
     later_home = np.full(max(int(some.max()) for some in names) + 1, -1)
     later_home[names[1]] = homes[1]
     return mates_between(homes[0], later_home[names[0]])

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from asrdata.batching.batches import Batches, Epoch, Sizes, jittered, longest_first, noisy_longest_first
+from asrdata.batching.batches import Batches, Epoch, Sizes, jitter_width, jittered, longest_first, noisy_longest_first
 from asrdata.errors import ConfigError, check_choice, check_range
 
 
@@ -55,13 +55,13 @@ class FixedSize(ABC):
     def _without_short(self, batches: Batches) -> Batches:
         return batches.take(np.flatnonzero(batches.rows == self.batch_size)) if self.drop_last else batches
 
-    def _is_long(self, sizes: Sizes) -> np.ndarray:
+    def is_long(self, sizes: Sizes) -> np.ndarray:
         if self.half_batch == "none" or sizes.unit == "items":
             return np.zeros(len(sizes), bool)
         return sizes.extents > getattr(self, f"half_batch_{sizes.unit}")
 
     def _to_halve(self, batches: Batches, sizes: Sizes) -> np.ndarray:
-        return np.flatnonzero(batches.largest(self._is_long(sizes)) & (batches.rows > 1))
+        return np.flatnonzero(batches.largest(self.is_long(sizes)) & (batches.rows > 1))
 
     def _count(self, batches: Batches, sizes: Sizes) -> int:
         """The batch count after halving, if the items had these sizes."""
@@ -83,15 +83,15 @@ class Bucket(FixedSize):
         check_range("batching.jitter_stdev", self.jitter_stdev, 0, 1000)
 
     def _cut(self, epoch: Epoch) -> Batches:
-        keys, _ = jittered(epoch, self.jitter_stdev)
+        keys = jittered(epoch, jitter_width(epoch.envelope.costs, self.jitter_stdev))
         # The long items stay together, so that as few batches as possible are halved.
-        order = noisy_longest_first(keys + self._is_long(epoch.sizes) * keys.max())
+        order = noisy_longest_first(keys + self.is_long(epoch.sizes) * keys.max())
         if self.drop_last:  # the remainder is drawn at random, or it would always be the shortest items
             order = np.delete(order, epoch.stream.permutation(len(order))[: len(order) % self.batch_size])
         return Batches.of_size(order, self.batch_size)
 
     def _most(self, epoch: Epoch, batches: Batches) -> int:
-        return self._count_at_most(batches, -(-int(self._is_long(epoch.envelope).sum()) // self.batch_size))
+        return self._count_at_most(batches, -(-int(self.is_long(epoch.envelope).sum()) // self.batch_size))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,7 +102,7 @@ class Random(FixedSize):
         return Batches.of_size(epoch.stream.permutation(len(epoch.sizes)), self.batch_size)
 
     def _most(self, epoch: Epoch, batches: Batches) -> int:
-        return self._count_at_most(batches, int(self._is_long(epoch.envelope).sum()))
+        return self._count_at_most(batches, int(self.is_long(epoch.envelope).sum()))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -165,8 +165,8 @@ class SameLength(FixedSize):
     def _cut(self, epoch: Epoch) -> Batches:
         if epoch.varies:
             raise ConfigError(
-                "batching=same_length cannot be used with speed perturbation or fractional corpus weights, "
-                "which change the lengths each epoch. Use augment=specaugment, or batching=bucket."
+                "batching=same_length cannot be used with speed perturbation, packing, balancing or fractional "
+                "corpus weights, which change the lengths each epoch. Use batching=bucket."
             )
         shuffled = epoch.stream.permutation(len(epoch.sizes))
         return _equal_runs(shuffled[longest_first(epoch.sizes.extents[shuffled])], epoch.sizes, self.batch_size)
@@ -189,7 +189,7 @@ class Blocks(FixedSize):
 
     def _most(self, epoch: Epoch, batches: Batches) -> int:
         total = len(epoch.sizes)
-        long_before = np.concatenate([[0], np.cumsum(self._is_long(epoch.ceiling))])
+        long_before = np.concatenate([[0], np.cumsum(self.is_long(epoch.ceiling))])
 
         def count(offset: int) -> int:
             bounds = self._bounds(total, offset)

@@ -21,10 +21,10 @@ class Grouped:
             sizes = epoch.sizes.take(members)
             return self.rule.train_batches(replace(epoch, world_size=1, sizes=sizes, ceiling=sizes, envelope=sizes))
 
-        parts = [(members, cut(members)) for members in _groups(epoch.sizes)]
+        cuts = [(members, cut(members)) for members in _groups(epoch.sizes)]
         # One item shows whether this rule shuffles, even where every item is alone.
-        shuffle = (parts[0][1] if parts else cut(np.zeros(1, int))).shuffle
-        return replace(_join(parts, epoch.sizes), shuffle=shuffle)
+        shuffle = (cuts[0][1] if cuts else cut(np.zeros(1, int))).shuffle
+        return replace(_join(cuts, epoch.sizes), shuffle=shuffle)
 
     def eval_batches(self, sizes: Sizes) -> Batches:
         return _join(((members, self.rule.eval_batches(sizes.take(members))) for members in _groups(sizes)), sizes)
@@ -36,10 +36,10 @@ def _groups(sizes: Sizes) -> Iterator[np.ndarray]:
         yield np.flatnonzero(sizes.groups == group)
 
 
-def _join(parts: Iterable[tuple[np.ndarray, Batches]], sizes: Sizes) -> Batches:
+def _join(cuts: Iterable[tuple[np.ndarray, Batches]], sizes: Sizes) -> Batches:
     alone = np.flatnonzero(sizes.groups == ALONE)
     orders, rows, most = [alone], [np.ones(len(alone), int)], len(alone)
-    for members, batches in parts:
+    for members, batches in cuts:
         orders.append(members[batches.order])
         rows.append(batches.rows)
         most += batches.most or len(batches)

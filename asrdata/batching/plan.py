@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from asrdata.batching.batches import Batches, Rule, Sizes
-from asrdata.batching.draws import Items
+from asrdata.batching.items import Items
 
 FILLER = -1
 
@@ -71,9 +71,12 @@ class Plan:
     def request(self, step: int, rank: int) -> Request:
         batch = self.grid[step, rank]
         chosen = self.filler_item() if batch == FILLER else self.batches[batch]
-        columns = (self.items.rows, self.items.speeds, self.items.copies)
-        rows, speeds, copies = (column[chosen].tolist() for column in columns)
-        return Request(self.epoch, rows, speeds, copies, bool(batch == FILLER))
+        items, packs = self.items, None
+        if items.packs is not None:
+            members = items.packs.take(chosen)
+            chosen, packs = members.order, members.homes().tolist()
+        rows, speeds, copies = (column[chosen].tolist() for column in (items.rows, items.speeds, items.copies))
+        return Request(self.epoch, rows, speeds, copies, bool(batch == FILLER), packs)
 
     def requests(self, rank: int) -> Iterator[Request]:
         return (self.request(step, rank) for step in range(self.steps))

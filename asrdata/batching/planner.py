@@ -1,11 +1,12 @@
 """Training plans with the same number of steps on every rank and in every epoch."""
 
 from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 
-from asrdata.batching.batches import Batches, Epoch, Rule
-from asrdata.batching.draws import Draws, Items
+from asrdata.batching.batches import Batches, Epoch, Rule, Sizes
+from asrdata.batching.items import Items
 from asrdata.batching.plan import FILLER, Plan, to_grid
 from asrdata.batching.samplers import Sampler
 from asrdata.errors import ConfigError
@@ -15,6 +16,15 @@ from asrdata.seeding import Stream
 Leg = tuple[int, int]
 
 
+class Drawn(Protocol):
+    """Gives as many items in every epoch, within the bounds that `Epoch` describes."""
+
+    ceiling: Sizes
+    envelope: Sizes
+
+    def items(self, epoch: int) -> Items: ...
+
+
 class Planner:
     """Every rank computes the same plan, with no communication.
 
@@ -22,7 +32,7 @@ class Planner:
     batches reaches it by halving its costliest ones, and by fillers only once every batch is a single row.
     """
 
-    def __init__(self, rule: Rule, sampler: Sampler, draws: Draws, *, seed: int = 0) -> None:
+    def __init__(self, rule: Rule, sampler: Sampler, draws: Drawn, *, seed: int = 0) -> None:
         self.rule, self.sampler, self.draws, self.seed = rule, sampler, draws, seed
         self._steps: dict[int, int] = {}
         self._latest: Plan | None = None
@@ -51,10 +61,10 @@ class Planner:
         )
         if not len(batches):
             raise ConfigError(
-                f"No batch is left of the {len(items.rows):,} training items. Lower batching.batch_size, "
+                f"No batch is left of the {len(items):,} training items. Lower batching.batch_size, "
                 "or set batching.drop_last=false."
             )
-        most = min(batches.most or len(batches), len(items.rows))
+        most = min(batches.most or len(batches), len(items))
         steps = self._steps.setdefault(world_size, -(-most // world_size))
         if len(batches) > steps * world_size:
             raise ConfigError(
@@ -75,13 +85,19 @@ class Planner:
         return plan
 
     def _deal(self, epoch: int, items: Items, batches: Batches, steps: int, world_size: int) -> Plan:
-        costs = items.sizes.costs if batches.item_costs is None else batches.item_costs
-        while (missing := steps * world_size - len(batches)) and (batches.rows > 1).any():
-            splittable = np.flatnonzero(batches.rows > 1)
-            batch_costs = (batches.rows * batches.largest(costs))[splittable]
-            batches = batches.halve(splittable[np.argsort(-batch_costs, kind="stable")[:missing]])
-        order = np.arange(len(batches))
-        if batches.shuffle and len(batches):
-            stream = Stream(self.seed, "steps", epoch)
-            order = self.sampler.deal(batches.rows, batches.largest(costs), world_size, stream)
+        batches, order = deal(items.sizes, batches, steps, world_size, self.sampler, Stream(self.seed, "steps", epoch))
         return Plan(epoch, items, batches, to_grid(order, steps, world_size))
+
+
+def deal(
+    sizes: Sizes, batches: Batches, steps: int, world_size: int, sampler: Sampler, stream: Stream
+) -> tuple[Batches, np.ndarray]:
+    """Halve the costliest batches until every rank has one at every step. Return them, and their order."""
+    costs = sizes.costs if batches.item_costs is None else batches.item_costs
+    while (missing := steps * world_size - len(batches)) and (batches.rows > 1).any():
+        splittable = np.flatnonzero(batches.rows > 1)
+        batch_costs = (batches.rows * batches.largest(costs))[splittable]
+        batches = batches.halve(splittable[np.argsort(-batch_costs, kind="stable")[:missing]])
+    if batches.shuffle and len(batches):
+        return batches, sampler.deal(batches.rows, batches.largest(costs), world_size, stream)
+    return batches, np.arange(len(batches))
