@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from asrdata.batching.batches import Batches, Rule, Sizes
+from asrdata.batching.batches import Batches
 from asrdata.batching.items import Items
 
 FILLER = -1
@@ -83,22 +83,9 @@ class Plan:
 
     def filler_item(self) -> np.ndarray:
         """A filler repeats the shortest item of the last batch."""
-        last = self.batches[len(self.batches) - 1]
+        last = self.batches[len(self.batches) - 1] if len(self.batches) else np.arange(len(self.items))
         return last[[self.items.sizes.lengths[last].argmin()]]
 
 
 def to_grid(order: np.ndarray, steps: int, world_size: int) -> np.ndarray:
     return np.concatenate([order, np.full(steps * world_size - len(order), FILLER)]).reshape(steps, world_size)
-
-
-def evaluation_plan(rule: Rule, sizes: Sizes, splits: Sequence[range], world_size: int) -> Plan:
-    """Batch each split by itself. The batches do not depend on the world size; only their dealing does."""
-    orders, bounds = [np.empty(0, int)], [np.zeros(1, int)]
-    for span in splits:
-        batches = rule.eval_batches(sizes.take(np.arange(span.start, span.stop)))
-        orders.append(batches.order + span.start)
-        bounds.append(batches.bounds[1:] + span.start)
-    batches = Batches(np.concatenate(orders), np.concatenate(bounds), shuffle=False)
-    count = len(sizes)
-    items = Items(np.arange(count), np.broadcast_to(0, count), np.broadcast_to(1.0, count), sizes)
-    return Plan(0, items, batches, to_grid(np.arange(len(batches)), -(-len(batches) // world_size), world_size))

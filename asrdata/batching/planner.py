@@ -60,10 +60,7 @@ class Planner:
             )
         )
         if not len(batches):
-            raise ConfigError(
-                f"No batch is left of the {len(items):,} training items. Lower batching.batch_size, "
-                "or set batching.drop_last=false."
-            )
+            raise no_batch_left(len(items), "training items")
         most = min(batches.most or len(batches), len(items))
         steps = self._steps.setdefault(world_size, -(-most // world_size))
         if len(batches) > steps * world_size:
@@ -101,3 +98,9 @@ def deal(
     if batches.shuffle and len(batches):
         return batches, sampler.deal(batches.rows, batches.largest(costs), world_size, stream)
     return batches, np.arange(len(batches))
+
+
+def no_batch_left(count: int, what: str) -> ConfigError:
+    return ConfigError(
+        f"No batch is left of the {count:,} {what}. Lower batching.batch_size, or set batching.drop_last=false."
+    )

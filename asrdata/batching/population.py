@@ -79,3 +79,9 @@ class Population:
 
     def languages_of(self, rows: np.ndarray) -> np.ndarray:
         return np.zeros(len(rows), np.int64) if self.languages is None else self.languages[rows].astype(np.int64)
+
+
+def blocks(counts: np.ndarray, size: int = BLOCK_ROWS) -> list[np.ndarray]:
+    """Cut the places of `counts` into runs whose counts add up to about `size`."""
+    numbers = (np.cumsum(counts) - counts) // size
+    return np.split(np.arange(len(counts)), np.flatnonzero(np.diff(numbers)) + 1)

@@ -1,0 +1,54 @@
+"""Which rows are fetched together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+LOOSE = -1
+
+
+@dataclass(frozen=True)
+class Chunks:
+    """Run `i` is the rows from `bounds[i]` to `bounds[i + 1]`: a chunk of `sizes[i]` bytes, or `LOOSE` rows."""
+
+    bounds: np.ndarray
+    sizes: np.ndarray
+
+    @classmethod
+    def of(cls, splits: Sequence[tuple[np.ndarray, np.ndarray]]) -> Self:
+        """Each split gives its rows' chunk numbers, with `LOOSE` for none, and its chunks' bytes."""
+        starts, sizes, total = [], [], 0
+        for numbers, chunk_sizes in splits:
+            firsts = np.append(0, np.flatnonzero(numbers[1:] != numbers[:-1]) + 1)
+            starts.append(firsts + total)
+            sizes.append(np.append(chunk_sizes, LOOSE).astype(np.int64)[numbers[firsts]])
+            total += len(numbers)
+        return cls(np.concatenate([*starts, [total]]), np.concatenate(sizes))
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    @property
+    def rows(self) -> np.ndarray:
+        return np.diff(self.bounds)
+
+    def with_short_loose_runs(self, most_rows: int) -> Self:
+        pieces = np.where(self.sizes == LOOSE, -(-self.rows // most_rows), 1)
+        runs, places = spread(pieces)
+        return type(self)(np.append(self.bounds[runs] + places * most_rows, self.bounds[-1]), self.sizes[runs])
+
+    def run_of(self, rows: np.ndarray) -> np.ndarray:
+        return self.bounds.searchsorted(rows, "right") - 1
+
+    def first_rows(self, rows: np.ndarray) -> tuple[int, ...]:
+        """Return the first row of each chunk that holds any of `rows`, in the order in which they need them."""
+        runs = self.run_of(rows)
+        return tuple(dict.fromkeys(self.bounds[runs[self.sizes[runs] != LOOSE]].tolist()))
+
+
+def spread(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Repeat each place `counts` times, and number its repeats: [2, 1] gives [0, 0, 1] and [0, 1, 0]."""
+    places = np.repeat(np.arange(len(counts)), counts)
+    return places, np.arange(len(places)) - np.repeat(np.cumsum(counts) - counts, counts)
