@@ -43,7 +43,11 @@ class Items:
         places, packs, spoken = items, None, None
         if self.packs is not None and self.spoken is not None:
             taken = self.packs.take(items)
-            places, packs, spoken = taken.order, Batches(np.arange(len(taken.order)), taken.bounds), self.spoken[taken.order]
+            places, packs, spoken = (
+                taken.order,
+                Batches(np.arange(len(taken.order)), taken.bounds),
+                self.spoken[taken.order],
+            )
         return Items(self.rows[places], self.copies[places], self.speeds[places], self.sizes.take(items), packs, spoken)
 
     @staticmethod

@@ -88,7 +88,10 @@ class Line:
         loads, partly_seen = self.loads.copy(), []
         for rank in progress:
             loads[self._overlapping(rank.start, rank.finished)] = 0
-            partly_seen += [self._overlapping(rank.start, rank.start + 1), self._overlapping(rank.finished - 1, rank.stop)]
+            partly_seen += [
+                self._overlapping(rank.start, rank.start + 1),
+                self._overlapping(rank.finished - 1, rank.stop),
+            ]
         places = np.unique(np.concatenate(partly_seen))
         items, owners, positions = self._items(places)
         is_seen = np.isin(items.names(), np.concatenate([rank.names for rank in progress]))

@@ -22,7 +22,9 @@ def fullest(packer: Packer, rows: Sizes) -> Sizes:
     """Return one item that bounds the rows of every epoch, given the rows as they were first fitted."""
     per_second = float((rows.extents / np.maximum(rows.lengths, 1e-9)).max())
     one = rows.map(lambda values: values.max(keepdims=True))
-    return replace(one, lengths=np.array([float(packer.seconds)]), extents=np.array([int(np.ceil(per_second * packer.seconds))]))
+    return replace(
+        one, lengths=np.array([float(packer.seconds)]), extents=np.array([int(np.ceil(per_second * packer.seconds))])
+    )
 
 
 def within(packer: Packer, full: Sizes) -> Packer:

@@ -95,6 +95,8 @@ class Visits:
                 sizes = population.at_speeds(population.sizes_of(rows), speeds)
                 firsts = packer.fit(sizes, self._cells(owners, rows), rows)
                 all_firsts[rows] = rows[firsts]
-                bounds.append(fullest(packer, packer.join(Items(rows, rows, speeds, sizes), Batches.by_label(firsts)).sizes))
+                bounds.append(
+                    fullest(packer, packer.join(Items(rows, rows, speeds, sizes), Batches.by_label(firsts)).sizes)
+                )
         self.largest = bounds[0].followed_by(bounds[1:]).map(lambda values: values.max(keepdims=True))
         self._packer = within(packer, self.largest)

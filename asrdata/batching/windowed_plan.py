@@ -64,7 +64,9 @@ class WindowedPlan:
         """Return the first rounds, or all, as one plan for all ranks. It takes as much memory as a global one."""
         windows = [self.window(rank, n) for n in range(rounds or self.rounds) for rank in range(self.world_size)]
         firsts = np.cumsum([0, *(len(window.batches) for window in windows)])
-        columns = [np.where(w.grid == FILLER, FILLER, w.grid + first) for w, first in zip(windows, firsts, strict=False)]
+        columns = [
+            np.where(w.grid == FILLER, FILLER, w.grid + first) for w, first in zip(windows, firsts, strict=False)
+        ]
         grid = np.hstack([np.vstack(columns[rank :: self.world_size]) for rank in range(self.world_size)])
         batches = Batches.joined([window.batches for window in windows], [len(window.items) for window in windows])
         halved_share = float(np.mean([window.batches.halved_share for window in windows]))
