@@ -42,6 +42,10 @@ class Sizes:
         tokens, groups = (None if column is None else change(column) for column in (self.tokens, self.groups))
         return replace(self, lengths=change(self.lengths), extents=change(self.extents), tokens=tokens, groups=groups)
 
+    def largest(self) -> Self:
+        """Return one item with the largest value of each column."""
+        return self.map(lambda values: values.max(keepdims=True))
+
     def followed_by(self, others: Sequence["Sizes"]) -> Self:
         names = [name for name in ("lengths", "extents", "tokens", "groups") if getattr(self, name) is not None]
         columns: dict[str, Any] = {n: np.concatenate([getattr(some, n) for some in (self, *others)]) for n in names}

@@ -45,6 +45,11 @@ def measure(plan: Plan) -> Figures:
     )
 
 
+def window_fill(plan: Plan, seconds: float) -> float:
+    """The share of a row's `seconds` that holds audio, on average."""
+    return float(np.minimum(plan.items.sizes.lengths[plan.batches.order] / seconds, 1).mean())
+
+
 def repeated_mates(first: Plan, second: Plan) -> float:
     """The share of an utterance's batch-mates in `first` that are so again in `second`, on average."""
     return _repeated([(plan.items, plan.items.members(plan.batches)) for plan in (first, second)])

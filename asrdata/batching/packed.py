@@ -4,26 +4,46 @@ from dataclasses import replace
 
 import numpy as np
 
-from asrdata.batching.batches import Batches, Sizes
+from asrdata.batching.batches import Batches, Rule, Sizes, longest_first
+from asrdata.batching.budget import Budget
 from asrdata.batching.items import Items
 from asrdata.batching.packer import Packer
 from asrdata.batching.population import Population
 from asrdata.batching.settings import Packing
+from asrdata.errors import ConfigError
 
 
-def packer_for(packing: Packing, population: Population, token_limit: int | None) -> Packer:
-    seconds, share = packing.row_seconds(population.largest.padded_length), packing.unpacked_fraction
+def packer_for(
+    packing: Packing, population: Population, rule: Rule, sample_rate: int, max_tokens: int | None
+) -> Packer:
+    """A packed row is held to the limits that the model, the filters and the budget set for an utterance."""
+    largest = population.largest
+    seconds, share = packing.row_seconds(largest.padded_length), packing.unpacked_fraction
+    limits = [largest.token_limit, max_tokens]
+    if isinstance(rule, Budget):
+        limits.append(rule.max_batch_tokens)
+        if (
+            not largest.padded_length
+            and rule.over_budget(replace(largest, lengths=np.array([seconds]), tokens=None))[0]
+        ):
+            raise ConfigError(f"A row of batching.pack_seconds={seconds:g} is over batching.max_batch_seconds.")
     per_row = max(round(seconds / max(float(population.sample.lengths.mean()), 1e-3), 2), 1)
-    alone_share = share / (per_row * (1 - share) + share)
-    return Packer(seconds=seconds, token_limit=token_limit, alone_share=alone_share, seed=population.seed)
+    return Packer(
+        seconds=seconds,
+        sample_rate=sample_rate,
+        token_limit=min(filter(None, limits), default=None),
+        alone_share=share / (per_row * (1 - share) + share),
+        seed=population.seed,
+    )
 
 
 def fullest(packer: Packer, rows: Sizes) -> Sizes:
-    """Return one item that bounds the rows of every epoch, given the rows as they were first fitted."""
+    """Return one item that bounds every epoch's rows of up to `packer.seconds`, given the rows as they were first fitted."""
     per_second = float((rows.extents / np.maximum(rows.lengths, 1e-9)).max())
-    one = rows.map(lambda values: values.max(keepdims=True))
     return replace(
-        one, lengths=np.array([float(packer.seconds)]), extents=np.array([int(np.ceil(per_second * packer.seconds))])
+        rows.largest(),
+        lengths=np.array([float(packer.seconds)]),
+        extents=np.array([int(np.ceil(per_second * packer.seconds))]),
     )
 
 
@@ -34,7 +54,16 @@ def within(packer: Packer, full: Sizes) -> Packer:
 
 def capped(items: Items, full: Sizes) -> Items:
     """A row's extent is only an estimate, as joining changes the number of frames a little. Keep it in bounds."""
-    return replace(items, sizes=replace(items.sizes, extents=np.minimum(items.sizes.extents, full.extents[0])))
+    return replace(
+        items, sizes=replace(items.sizes, extents=np.minimum(items.sizes.extents, filled(items.sizes, full).extents))
+    )
+
+
+def filled(rows: Sizes, full: Sizes) -> Sizes:
+    """Return the most that the rows can hold after swaps. An utterance longer than `full` is never swapped."""
+    bound, is_long = full.take(np.zeros(len(rows), int)), rows.lengths > full.lengths[0]
+    extents = np.where(is_long, np.maximum(rows.extents, bound.extents), bound.extents)
+    return replace(bound, lengths=np.maximum(rows.lengths, bound.lengths), extents=extents)
 
 
 class PackedDraws:
@@ -58,7 +87,9 @@ class PackedDraws:
             fitted.append(packer.join(Items(places, places, speeds, sizes), Batches.by_label(self._firsts[-1])).sizes)
         self.full = fullest(packer, fitted[0].followed_by(fitted[1:]))
         self._packer = within(packer, self.full)
-        self.ceiling = self.envelope = self.full.take(np.zeros(max(map(len, fitted)), int))
+        slowest = population.at_speeds(self._draws.ceiling, np.full(len(places), min(population.speeds)))
+        self.envelope = filled(slowest.take(longest_first(slowest.lengths)[: max(map(len, fitted))]), self.full)
+        self.ceiling = self.envelope.largest().take(np.zeros(len(self.envelope), int))
 
     def items(self, epoch: int) -> Items:
         population, places = self._population, self._places

@@ -1,6 +1,6 @@
 """The training rows as planners see them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -79,6 +79,10 @@ class Population:
 
     def languages_of(self, rows: np.ndarray) -> np.ndarray:
         return np.zeros(len(rows), np.int64) if self.languages is None else self.languages[rows].astype(np.int64)
+
+
+def row_blocks(count: int) -> Iterator[np.ndarray]:
+    return (np.arange(start, min(start + BLOCK_ROWS, count)) for start in range(0, count, BLOCK_ROWS))
 
 
 def blocks(counts: np.ndarray, size: int = BLOCK_ROWS) -> list[np.ndarray]:

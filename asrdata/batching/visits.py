@@ -5,7 +5,7 @@ import numpy as np
 from asrdata.batching.batches import Batches
 from asrdata.batching.chunks import Chunks, spread
 from asrdata.batching.items import MOST_COPIES, Items
-from asrdata.batching.packed import capped, fullest, within
+from asrdata.batching.packed import capped, filled, fullest, within
 from asrdata.batching.packer import Packer
 from asrdata.batching.population import Population, blocks
 from asrdata.batching.turns import Turns
@@ -31,7 +31,7 @@ class Visits:
             self._per_run[runs] = self._mean_copies(runs)
         self.runs, self._numbers = spread(self._per_run)
         self.rows = self._lengths[self.runs]
-        self.largest = population.largest  # of the items
+        self.largest = self.full = population.largest  # of the items, and of packed rows
         if packer:
             self._fit(packer)
 
@@ -63,7 +63,7 @@ class Visits:
         if remix:
             cells = self._cells(owners, rows) * (MOST_COPIES + 1) + copies
             packs = self._packer.remix(items, packs, cells, items.names(), epoch or 0)
-        return capped(self._packer.join(items, packs), self.largest), packs.largest(owners)
+        return capped(self._packer.join(items, packs), self.full), packs.largest(owners)
 
     def _kept(self, runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return each kept row's place in `runs`, and the rows."""
@@ -98,5 +98,5 @@ class Visits:
                 bounds.append(
                     fullest(packer, packer.join(Items(rows, rows, speeds, sizes), Batches.by_label(firsts)).sizes)
                 )
-        self.largest = bounds[0].followed_by(bounds[1:]).map(lambda values: values.max(keepdims=True))
-        self._packer = within(packer, self.largest)
+        self.full = bounds[0].followed_by(bounds[1:]).largest()
+        self.largest, self._packer = filled(population.largest, self.full), within(packer, self.full)

@@ -42,13 +42,11 @@ class WindowedPlanner:
         sampler: Sampler,
         population: Population,
         chunks: Chunks,
-        *,
         settings: Windows,
         packer: Packer | None = None,
     ) -> None:
         self.rule, self.sampler, self.seed, self.settings = rule, sampler, population.seed, settings
         self._weighed = Weighed(rule, population, chunks, packer)
-        self.largest = self._weighed.visits.largest
         self._bytes = self._weighed.visits.chunks.sizes[self._weighed.visits.runs]
         self._layouts: dict[int, _Layout] = {}
         self._latest: Line | None = None
@@ -97,13 +95,13 @@ class WindowedPlanner:
 
     def _whole_chunks(self, line: Line, world_size: int) -> _Layout | None:
         """Where sharing a chunk would fetch much of the corpus twice, deal them whole, if that is even enough."""
-        sizes, ceilings = self._bytes[line.visits].clip(0), self._weighed.ceilings
-        if world_size == 1 or len(ceilings) > _FEW_VISITS or sizes.max() <= _LARGE_CHUNK * sizes.sum():
+        sizes, most_loads = self._bytes[line.visits].clip(0), self._weighed.most_loads
+        if world_size == 1 or len(most_loads) > _FEW_VISITS or sizes.max() <= _LARGE_CHUNK * sizes.sum():
             return None
-        owners, totals = np.empty(len(ceilings), int), np.zeros(world_size, np.int64)
-        for visit in np.argsort(-ceilings, kind="stable"):
+        owners, totals = np.empty(len(most_loads), int), np.zeros(world_size, np.int64)
+        for visit in np.argsort(-most_loads, kind="stable"):
             owners[visit] = totals.argmin()
-            totals[owners[visit]] += ceilings[visit]
+            totals[owners[visit]] += most_loads[visit]
         most_load, rounds = min(int(totals.max()), self._weighed.most_load), self._rounds(line, world_size)
         if not totals.all() or most_load * world_size > self._weighed.most_load * (1 + 1.5 / world_size):
             return None

@@ -18,7 +18,7 @@ from asrdata.seeding import Stream
 
 @dataclass(frozen=True, kw_only=True)
 class WindowedPlan:
-    """In a round, each rank takes `round_steps` steps through its window `cuts[rank, round : round + 2]` of the line."""
+    """In a round, each rank takes `round_steps` through its window `cuts[rank, round : round + 2]` of the line."""
 
     rule: Rule
     sampler: Sampler
@@ -60,9 +60,11 @@ class WindowedPlan:
         batches, order = deal(items.sizes, batches, steps, 1, self.sampler, Stream(self.seed, "steps", epoch, round))
         return Plan(epoch, items, batches, to_grid(order, steps, 1))
 
-    def whole(self, rounds: int | None = None) -> Plan:
-        """Return the first rounds, or all, as one plan for all ranks. It takes as much memory as a global one."""
-        windows = [self.window(rank, n) for n in range(rounds or self.rounds) for rank in range(self.world_size)]
+    def whole(self, most_rows: int | None = None) -> Plan:
+        """Return the windows as one plan for all ranks, to measure it. With `most_rows`, only the first rounds'."""
+        rows = len(self.line.weighed.population.keep)
+        rounds = min(max((most_rows or rows) * self.rounds // rows, 1), self.rounds)
+        windows = [self.window(rank, n) for n in range(rounds) for rank in range(self.world_size)]
         firsts = np.cumsum([0, *(len(window.batches) for window in windows)])
         columns = [
             np.where(w.grid == FILLER, FILLER, w.grid + first) for w, first in zip(windows, firsts, strict=False)

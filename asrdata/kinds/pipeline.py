@@ -1,7 +1,7 @@
 """What the pipelines of all kinds of data share: opening splits, planning, and the loaders."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic
@@ -9,15 +9,18 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic
 import numpy as np
 
 from asrdata.batching import Balanced, Budget, Packing, Rule, Sampler, Sizes, Windows
-from asrdata.batching.draws import Draws
-from asrdata.batching.grouped import Grouped
-from asrdata.batching.plan import Plan, evaluation_plan
+from asrdata.batching.chunks import LOOSE, Chunks
+from asrdata.batching.evaluation import evaluation_plan
+from asrdata.batching.plan import Plan
 from asrdata.batching.planner import Planner
+from asrdata.batching.windowed import WindowedPlanner
 from asrdata.cache import Cache
 from asrdata.corpora.splits import Splits
 from asrdata.errors import ConfigError, check_choice
 from asrdata.fingerprints import fingerprint, settings_of
-from asrdata.kinds.selection import Filter, Selection, select
+from asrdata.kinds.balance import check_balance
+from asrdata.kinds.planning import Planning, rule_for
+from asrdata.kinds.selection import Filter, Selection
 from asrdata.loading.position import Position
 from asrdata.loading.rows import Rows, S
 from asrdata.loading.settings import LoaderSettings
@@ -57,6 +60,7 @@ class Pipeline(ABC, Generic[S]):
         on_change: str = "error",
     ) -> None:
         check_choice("resume.on_change", on_change, ("error", "new_epoch"))
+        check_balance(splits)
         self.corpus, self.splits, self.seed, self.on_change = corpus, splits, seed, on_change
         self.batching, self.sampler = batching or Budget(), sampler or Balanced()
         self.filter, self.loader = filter or Filter(), loader or LoaderSettings()
@@ -77,6 +81,14 @@ class Pipeline(ABC, Generic[S]):
     @abstractmethod
     def source(self, rows: Rows[S], role: str) -> "Source[S]":
         """Return what loads these rows, first preparing whatever it reads from."""
+
+    def sizes_at(self, rows: Rows[S], role: str) -> Callable[[np.ndarray], Sizes]:
+        """Return a function from distinct rows in ascending order to their sizes, for going through a large corpus."""
+        return self.sizes(rows, role).take
+
+    def is_chunked(self, rows: Rows[S]) -> bool:
+        """Whether any of the rows can be had only by fetching its whole chunk."""
+        return False
 
     def facts(self, roles: Sequence[str]) -> dict[str, str]:
         """Return this kind of data's own lines of the summary."""
@@ -111,8 +123,16 @@ class Pipeline(ABC, Generic[S]):
     def _perturb(self, sizes: Sizes, speeds: np.ndarray) -> Sizes:
         return sizes
 
-    def _ctc_frames(self, rows: Rows[S]) -> np.ndarray | None:
-        return None
+    def _ctc_frames_at(self, rows: Rows[S]) -> Callable[[np.ndarray], np.ndarray | None]:
+        return lambda places: None
+
+    def _chunks(self, split: S) -> tuple[np.ndarray, np.ndarray]:
+        """Return the number of each row's chunk, and each chunk's bytes."""
+        return np.broadcast_to(LOOSE, len(split)), np.empty(0, np.int64)
+
+    def _packing_rate(self) -> int:
+        """Return the sample rate at which utterances are joined."""
+        raise ConfigError(f"batching.pack joins audio, and this data has {self.item_name}. Set batching.pack=false.")
 
     def _more_identity(self) -> dict[str, Any]:
         """Return what else a resume must find unchanged. A checkpoint that lacks a key does not mind it."""
@@ -144,44 +164,38 @@ class Pipeline(ABC, Generic[S]):
         return next(iter(self._opened or self.splits.all_entries()))
 
     @cached_property
-    def selection(self) -> Selection:
+    def planning(self) -> Planning:
         rows = self.rows("train")
-        plain = self.sizes(rows, "train")
-        fastest, slowest = (
-            self._perturb(plain, np.array(speed)) if speed != 1 else plain
-            for speed in (max(self._speeds()), min(self._speeds()))
-        )
-        return select(
-            rows, self.filter.rejections(plain, fastest, slowest, self._ctc_frames(rows)), self.batching, slowest
+        return Planning(
+            rows=rows,
+            splits=self.splits,
+            sizes_of=self.sizes_at(rows, "train"),
+            ctc_frames_of=self._ctc_frames_at(rows),
+            chunks_of=partial(self._chunks_of, rows),
+            speeds=self._speeds(),
+            perturb=self._perturb,
+            sample_rate=self._packing_rate() if self.packing.pack else 0,
+            rule=self.batching,
+            sampler=self.sampler,
+            filter=self.filter,
+            packing=self.packing,
+            windows=self.windows,
+            seed=self.seed,
+            cache=self.cache,
         )
 
-    @cached_property
-    def planner(self) -> Planner:
-        rows, kept = self.rows("train"), self.selection.kept
-        spans = [range(*kept.searchsorted([span.start, span.stop])) for span in rows.spans]
-        weights = list(zip(spans, self.splits.weights or (), strict=False))
-        if weights and not any(span and weight for span, weight in weights):
-            raise ConfigError("corpus.weights leaves nothing to train on. Give a split a weight above 0.")
-        sizes = self.sizes(rows, "train").take(kept)
-        draws = Draws(kept, sizes, seed=self.seed, speeds=self._speeds(), perturb=self._perturb, weights=weights)
-        return Planner(self._rule_for(sizes), self.sampler, draws, seed=self.seed)
+    @property
+    def selection(self) -> Selection:
+        return self.planning.selection
+
+    @property
+    def planner(self) -> Planner | WindowedPlanner:
+        return self.planning.planner(self.states.windowed)
 
     @cached_property
     def states(self) -> StateFormat:
-        batching = settings_of(self.batching) | {
-            "sampler": settings_of(self.sampler)["kind"],
-            "seed": self.seed,
-            "speeds": list(map(float, self._speeds())),
-            "weights": list(map(float, self.splits.weights or ())),
-        }
-        identity = {
-            "corpus": fingerprint([split.fingerprint for split in self.rows("train").splits]),
-            "tokenizer": self.tokenizer_fingerprint(),
-            "batching": batching,
-            "selection": fingerprint(self.selection.kept, self.planner.draws.ceiling.extents.astype(np.int64)),
-        }
-        own = {f"settings of your {name}": digest for name, digest in self._own_settings.items() if digest}
-        return StateFormat(identity | own | self._more_identity(), self.on_change)
+        is_chunked = self.is_chunked(self.rows("train"))
+        return StateFormat(self._identify, self.on_change, windowed=self.windows.windowed, is_chunked=is_chunked)
 
     def identity(self, roles: Sequence[str]) -> dict[str, Any]:
         """Return what all ranks must agree on."""
@@ -196,7 +210,9 @@ class Pipeline(ABC, Generic[S]):
     def evaluation_plan(self, role: str, world_size: int) -> Plan:
         rows = self.rows(role)
         sizes = self.sizes(rows, role) if rows.splits else Sizes(lengths=np.empty(0), extents=np.empty(0))
-        return evaluation_plan(self._rule_for(sizes), sizes, rows.spans, world_size)
+        windowed = self.is_chunked(rows) if self.windows.windowed is None else self.windows.windowed
+        chunks = self._chunks_of(rows) if windowed and any(len(self._chunks(s)[1]) for s in rows.splits) else None
+        return evaluation_plan(rule_for(self.batching, sizes), sizes, rows.spans, world_size, chunks)
 
     def prepare(self, roles: Sequence[str]) -> None:
         for role in filter(self.entries, roles):
@@ -207,7 +223,13 @@ class Pipeline(ABC, Generic[S]):
 
         source = self.source(self.rows("train"), "train")
         return TrainLoader(
-            source, self.loader, ranks, planner=self.planner, start=start, states=self.states, on_batch=on_batch
+            source,
+            self.loader,
+            ranks,
+            planner=self.planning.planner,
+            start=start,
+            states=self.states,
+            on_batch=on_batch,
         )
 
     def eval_loader(self, role: str, ranks: "Ranks") -> "EvalLoader":
@@ -215,5 +237,11 @@ class Pipeline(ABC, Generic[S]):
 
         return EvalLoader(self.source(self.rows(role), role), self.loader, ranks, partial(self.evaluation_plan, role))
 
-    def _rule_for(self, sizes: Sizes) -> Rule:
-        return self.batching if sizes.groups is None else Grouped(self.batching)
+    def _identify(self, windowed: bool) -> dict[str, Any]:
+        corpus = fingerprint([split.fingerprint for split in self.rows("train").splits])
+        identity = {"corpus": corpus, "tokenizer": self.tokenizer_fingerprint()} | self.planning.identity(windowed)
+        own = {f"settings of your {name}": digest for name, digest in self._own_settings.items() if digest}
+        return identity | own | self._more_identity()
+
+    def _chunks_of(self, rows: Rows[S]) -> Chunks:
+        return Chunks.of([self._chunks(split) for split in rows.splits])

@@ -1,28 +1,41 @@
 """Which training rows are kept, and why the others are not."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from asrdata.batching.batches import Rule, Sizes
+from asrdata.batching.batches import HasBudget, Rule, Sizes
+from asrdata.batching.population import row_blocks
 from asrdata.errors import ConfigError, check_range
+from asrdata.fingerprints import fingerprint
 from asrdata.loading.rows import Rows
+
+Rejections = Iterable[tuple[str, np.ndarray]]  # each reason, with a mark on the rows that it rejects
 
 
 @dataclass(frozen=True, kw_only=True)
 class Filter:
-    """Filters apply to training only: every evaluation row is scored."""
+    """Filters apply to training only: every evaluation row is scored. For example::
+
+    Filter(max_seconds=20, where={"accent": ["us", "uk"]})
+    """
 
     min_seconds: float | None = None
     max_seconds: float | None = None
     min_frames: int | None = None
     max_tokens: int | None = None
     ctc_subsampling: int | None = None
+    where: Mapping[str, Any] | None = field(default=None, hash=False)  # under each column, a value or a list
 
     def __post_init__(self) -> None:
-        for key, value in vars(self).items():
-            check_range(f"filter.{key}", value, 0)
+        for key in ("min_seconds", "max_seconds", "min_frames", "max_tokens", "ctc_subsampling"):
+            check_range(f"filter.{key}", getattr(self, key), 0)
+        if self.where is not None and not isinstance(self.where, Mapping):
+            raise ConfigError("filter.where names columns and their values, as in 'filter.where={accent:[us,uk]}'.")
 
     def rejections(
         self, plain: Sizes, fastest: Sizes, slowest: Sizes, ctc_frames: np.ndarray | None
@@ -42,36 +55,48 @@ class Filter:
             yield reason, fastest.extents // self.ctc_subsampling < ctc_frames
         if plain.padded_length is not None:
             yield (f"longer than the features' {plain.padded_length:g} s", slowest.lengths > plain.padded_length)
+        if plain.token_limit is not None and plain.tokens is not None:
+            yield f"too long for the decoder's {plain.token_limit} tokens", plain.tokens > plain.token_limit
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Selection:
-    kept: np.ndarray
+    keep: np.ndarray  # of each row, whether it is trained on
     exclusions: dict[str, int]  # each row counts under the first reason that rejects it
     over_budget: int  # kept rows that exceed the budget even in a batch of their own
+    largest: Sizes  # one item that no kept row exceeds in any column, at any speed
+    digest: str  # of the kept rows and their sizes
+
+    @cached_property
+    def kept(self) -> np.ndarray:
+        return np.flatnonzero(self.keep)
 
 
-def select(rows: Rows, rejections: Iterator[tuple[str, np.ndarray]], rule: Rule, slowest: Sizes) -> Selection:
-    keep = np.ones(len(rows), bool)
-    exclusions: dict[str, int] = {}
-
-    def reject(reason: str, rejected: np.ndarray) -> None:
-        if count := int((keep & rejected).sum()):
-            exclusions[reason] = count
-            keep[rejected] = False
-
-    for reason, rejected in rejections:
-        reject(reason, rejected)
-    over = keep & rule.over_budget(slowest) if hasattr(rule, "over_budget") else np.zeros_like(keep)
-    policy = getattr(rule, "oversize", "alone")
-    if policy == "error" and over.any():
+def select(rows: Rows, judge: Callable[[np.ndarray], tuple[Rejections, Sizes]], rule: Rule) -> Selection:
+    """`judge` gives some rows' rejections, and their sizes at the slowest speed. It gets a block at a time."""
+    keep, counts = np.ones(len(rows), bool), Counter[str]()
+    policy = getattr(rule, "oversize", "alone")  # a setting that a user's rule may have too
+    over_budget, first_over, largest, digest = 0, len(rows), [], ""
+    for places in row_blocks(len(rows)):
+        kept, (rejections, slowest) = keep[places[0] : places[-1] + 1], judge(places)
+        over = rule.over_budget(slowest) if isinstance(rule, HasBudget) else np.zeros_like(kept)
+        dropped = [("over the budget by themselves (batching.oversize=drop)", over)] if policy == "drop" else []
+        for reason, rejected in (*rejections, *dropped):
+            counts[reason] += int(np.count_nonzero(kept & rejected))
+            kept &= ~rejected
+        if len(too_large := places[kept & over]):
+            over_budget, first_over = over_budget + len(too_large), min(first_over, int(too_large[0]))
+        sizes = slowest if kept.all() else slowest.take(kept)
+        largest += [sizes.largest()] if len(sizes) else []
+        digest = fingerprint(digest, kept, sizes.extents.astype(np.int64, copy=False))
+    exclusions = dict(+counts)
+    if policy == "error" and over_budget:
         raise ConfigError(
-            f"{rows.id(int(over.argmax()))} and {over.sum() - 1} more exceed the batch budget by themselves. "
+            f"{rows.id(first_over)} and {over_budget - 1} more exceed the batch budget by themselves. "
             "Raise the budget, or set batching.oversize to alone or drop."
         )
-    if policy == "drop":
-        reject("over the budget by themselves (batching.oversize=drop)", over)
-    if not keep.any():
+    if not largest:
         reasons = "; ".join(f"{count:,} {reason}" for reason, count in exclusions.items())
         raise ConfigError(f"Nothing is left to train on: {reasons}. Loosen the filters.")
-    return Selection(np.flatnonzero(keep), exclusions, int((keep & over).sum()))
+    bound = largest[0].followed_by(largest[1:]).largest()
+    return Selection(keep=keep, exclusions=exclusions, over_budget=over_budget, largest=bound, digest=digest)

@@ -1,7 +1,7 @@
 """The loader state in checkpoints: a position, and fingerprints of what it is a position in."""
 
 import logging
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
 from asrdata.errors import ResumeError
@@ -9,32 +9,57 @@ from asrdata.loading.position import Position
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 lacks `windowed`
 
 
-@dataclass(frozen=True)
 class StateFormat:
-    """`identity` has the keys `corpus`, `tokenizer`, `batching` and `selection`."""
+    """`identify` gives, for a plan that is windowed or not, `corpus`, `tokenizer`, `batching` and `selection`.
 
-    identity: dict[str, Any]
-    on_change: str = "error"
+    Unless `windowed` is given, a run goes on with the kind of plan that it began with, wherever its shards are now.
+    """
+
+    def __init__(
+        self, identify: Callable[[bool], dict[str, Any]], on_change: str, *, windowed: bool | None, is_chunked: bool
+    ) -> None:
+        self._identify, self._on_change, self._asked = identify, on_change, windowed
+        self._identities: dict[bool, dict[str, Any]] = {}
+        self.windowed = is_chunked if windowed is None else windowed
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return self._identity(self.windowed)
 
     def save(self, position: Position) -> dict[str, Any]:
-        legs = [list(leg) for leg in position.legs]
-        return {"version": FORMAT_VERSION, "epoch": position.epoch, "legs": legs, "identity": self.identity}
+        place = {"epoch": position.epoch, "legs": [list(leg) for leg in position.legs]}
+        return {"version": FORMAT_VERSION, **place, "windowed": self.windowed, "identity": self.identity}
 
     def restore(self, state: dict[str, Any]) -> Position:
-        if state.get("version") != FORMAT_VERSION:
+        if state.get("version") not in (1, FORMAT_VERSION):
             raise ResumeError("The checkpoint's loader state is from a newer asrdata, or damaged. Upgrade asrdata.")
         position = Position(state["epoch"], tuple((ranks, steps) for ranks, steps in state["legs"]))
-        if not (changed := differences(state["identity"], self.identity)):
+        was_windowed = bool(state.get("windowed"))
+        changed = differences(state["identity"], self._identity(was_windowed))
+        if self._asked not in (None, was_windowed):
+            changed.append(f"the batching (windowed: {was_windowed} -> {self._asked})")
+        if not changed:
+            if self.windowed and not was_windowed:
+                log.warning(
+                    "The run began without windows and goes on so, which may fetch a chunk for every row. To start "
+                    "a windowed epoch instead, set batching.windowed=true resume.on_change=new_epoch."
+                )
+            self.windowed = was_windowed
             return position
         problem = f"Since the checkpoint was saved, {' and '.join(changed)} changed."
-        if self.on_change != "new_epoch":
+        if self._on_change != "new_epoch":
             raise ResumeError(f"{problem} Undo that, or set resume.on_change=new_epoch to start a new epoch.")
         fresh = Position(position.epoch + bool(position.legs))
         log.warning("%s Starting afresh with epoch %d.", problem, fresh.epoch)
         return fresh
+
+    def _identity(self, windowed: bool) -> dict[str, Any]:
+        if windowed not in self._identities:
+            self._identities[windowed] = self._identify(windowed)
+        return self._identities[windowed]
 
 
 def differences(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
@@ -49,5 +74,5 @@ def differences(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
         changed.append(f"the {name}")
     # The selection follows from the rest too, so it is news only where nothing else changed.
     if not changed and before.get("selection") != after.get("selection"):
-        changed.append("the batching (the filters, or the features' frame counts)")
+        changed.append("the batching (the filters, the features' frame counts, or the rows' chunks or groups)")
     return changed

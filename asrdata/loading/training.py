@@ -4,8 +4,9 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
-from asrdata.batching.plan import Plan
+from asrdata.batching.plan import Schedule
 from asrdata.batching.planner import Planner
+from asrdata.batching.windowed import WindowedPlanner
 from asrdata.loading.loader import Loader, Ranks
 from asrdata.loading.position import Position
 from asrdata.loading.settings import LoaderSettings
@@ -27,13 +28,13 @@ class TrainLoader(Loader):
         settings: LoaderSettings,
         ranks: Ranks,
         *,
-        planner: Planner,
+        planner: Callable[[bool], Planner | WindowedPlanner],  # given whether the plan is windowed
         start: Position,
         states: StateFormat,
         on_batch: OnBatch,
     ) -> None:
         super().__init__(source, settings, ranks)
-        self._planner, self._states, self._on_batch = planner, states, on_batch
+        self._planner_for, self._states, self._on_batch = planner, states, on_batch
         self.restores_itself = True  # false under a Trainer whose data module restores the position
         self.repeats_first_epoch = False  # for the Trainer's `overfit_batches`
         self.seek(start)
@@ -84,6 +85,10 @@ class TrainLoader(Loader):
     def seek(self, position: Position) -> None:
         self._start, self._step, self._is_pinned = position, position.step, False
 
+    @property
+    def _planner(self) -> Planner | WindowedPlanner:
+        return self._planner_for(self._states.windowed)
+
     def _upcoming(self) -> Position:
         is_over = not self._is_pinned and self._step >= self._length(self._start)
         return Position(self._start.epoch + 1) if is_over else self._start
@@ -94,5 +99,5 @@ class TrainLoader(Loader):
             return self._planner.steps(world_size)
         return start.step + self._plan(start).steps
 
-    def _plan(self, start: Position) -> Plan:
+    def _plan(self, start: Position) -> Schedule:
         return self._planner.remainder(0 if self.repeats_first_epoch else start.epoch, start.legs, self._ranks()[1])

@@ -6,15 +6,18 @@ from dataclasses import asdict, dataclass
 from statistics import fmean
 from typing import IO, Any
 
-from asrdata.batching.figures import measure, repeated_mates
-from asrdata.batching.plan import Plan
+from asrdata.batching.figures import measure, repeated_mates, repeated_partners, window_fill
+from asrdata.batching.plan import Plan, Schedule
+from asrdata.batching.windowed_plan import WindowedPlan
 from asrdata.config.assemble import pipeline_without_model
 from asrdata.errors import check_range
+from asrdata.kinds.pipeline import Pipeline
 from asrdata.loading.rows import Rows
 from asrdata.reports.plan import write_plan_page
 from asrdata.runtime.console import aligned
 from asrdata.runtime.job import Job
-from asrdata.runtime.summary import announce, length_unit
+from asrdata.runtime.plan_summary import length_unit, window_seconds
+from asrdata.runtime.summary import announce
 
 log = logging.getLogger(__name__)
 
@@ -37,18 +40,19 @@ class MakePlans:
         job.settings.ignored |= {"trainer", "loader", "checkpoint", "resume", "ckpt_path"}
         rows = pipeline.rows("train")
         summary = announce(job, pipeline, ["train"], self.world_size)
-        first = previous = pipeline.planner.plan(0, self.world_size)
-        figures, mates = [], []
+        figures, repeats, first, previous = [], [], None, None
         with (job.folder / "plan.jsonl").open("w", encoding="utf-8") as file:
             for epoch in range(max(self.epochs, 2)):  # mates need a second epoch
-                plan = pipeline.planner.plan(epoch, self.world_size)
-                mates += [repeated_mates(previous, plan)] if epoch else []
-                previous = plan
+                schedule = pipeline.planner.plan(epoch, self.world_size)
+                plan = schedule.whole() if isinstance(schedule, WindowedPlan) else schedule
+                repeats += [_repeats(previous, plan)] if previous else []
+                first, previous = first or plan, plan
                 if epoch < self.epochs:
-                    figures.append(asdict(measure(plan)))
-                    _write_batches(plan, rows, file)
-        result = {name: _over_epochs(name, [epoch[name] for epoch in figures]) for name in figures[0]}
-        result |= {"repeated_mates": fmean(mates), "world_size": self.world_size, "epochs": self.epochs}
+                    figures.append(asdict(measure(plan)) | _filled(pipeline, plan) | _fetched(pipeline, schedule))
+                    _write_batches(schedule, self.world_size, rows, file)
+        assert first is not None
+        result = _over_epochs(figures) | _over_epochs(repeats) | {"world_size": self.world_size, "epochs": self.epochs}
+        result["windowed"] = pipeline.states.windowed
         shown = {
             "steps": f"{result['steps']:,} per epoch",
             "padding": f"{result['padding']:.2%}",
@@ -57,20 +61,55 @@ class MakePlans:
             "largest batch": f"{result['largest_batch_cost']:,.1f} {length_unit(pipeline)} padded; "
             f"the most rows are {result['largest_batch_rows']:,}",
         }
+        if "window_fill" in result:
+            shown["window fill"] = f"{result['window_fill']:.2%} of {window_seconds(pipeline):g} s"
+        if "repeated_partners" in result:
+            shown["repeated partners"] = f"{result['repeated_partners']:.2%}"
+        if "bytes_fetched" in result:
+            shown["bytes fetched"] = (
+                f"{result['bytes_fetched'] / 1e6:,.1f} MB per epoch, {result['fetched_share']:.3f} times the corpus"
+            )
+        if lengths := pipeline.planning.balance.lengths:
+            scale = 3600 if length_unit(pipeline) == "s" else 1
+            result["balance"] = {name: {"before": a / scale, "after": b / scale} for name, (a, b) in lengths.items()}
         log.info("\n%s", aligned(shown))
         write_plan_page(job.folder / "plan.html", pipeline, first, shown, summary, length_unit(pipeline), self.examples)
         selection = {"exclusions": pipeline.selection.exclusions, "over_budget": pipeline.selection.over_budget}
         return {"objective": 1 - result["step_efficiency"]} | result | selection
 
 
-def _over_epochs(name: str, values: list[float]) -> float:
-    is_bound = name.startswith("largest") or name in ("steps", "fillers", "dropped")
-    return max(values) if is_bound else fmean(values)
+def _repeats(previous: Plan, plan: Plan) -> dict[str, float]:
+    partners = {"repeated_partners": repeated_partners(previous, plan)} if plan.items.packs else {}
+    return {"repeated_mates": repeated_mates(previous, plan)} | partners
 
 
-def _write_batches(plan: Plan, rows: Rows, file: IO[str]) -> None:
-    for step in range(plan.steps):
-        for rank in range(plan.world_size):
-            request = plan.request(step, rank)
-            line = {"epoch": plan.epoch, "step": step, "rank": rank, "ids": [rows.id(row) for row in request.rows]}
+def _filled(pipeline: Pipeline, plan: Plan) -> dict[str, float]:
+    return {"window_fill": window_fill(plan, seconds)} if (seconds := window_seconds(pipeline)) else {}
+
+
+def _fetched(pipeline: Pipeline, plan: Plan | WindowedPlan) -> dict[str, float]:
+    """Without windows, nothing bounds how often a chunk is fetched."""
+    if not isinstance(plan, WindowedPlan) or not (corpus := int(pipeline.planning.chunks.sizes.clip(0).sum())):
+        return {}
+    fetched = plan.fetched_bytes()
+    return {"bytes_fetched": fetched, "corpus_bytes": corpus, "fetched_share": fetched / corpus}
+
+
+def _over_epochs(epochs: list[dict[str, float]]) -> dict[str, Any]:
+    bounds = {name for name in epochs[0] if name.startswith("largest")} | {
+        "steps",
+        "fillers",
+        "dropped",
+        "corpus_bytes",
+    }
+    return {name: (max if name in bounds else fmean)([epoch[name] for epoch in epochs]) for name in epochs[0]}
+
+
+def _write_batches(plan: Schedule, world_size: int, rows: Rows, file: IO[str]) -> None:
+    for step, requests in enumerate(zip(*map(plan.requests, range(world_size)), strict=True)):
+        for rank, request in enumerate(requests):
+            ids = [rows.id(row) for row in request.rows]
+            line: dict[str, Any] = {"epoch": request.epoch, "step": step, "rank": rank, "ids": ids}
+            if request.packs:
+                line["members"] = [[ids[place] for place in places] for places in request.members()]
             print(json.dumps(line | ({"is_filler": True} if request.is_filler else {})), file=file)

@@ -1,8 +1,8 @@
 """From a corpus of speech to batches."""
 
 import logging
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from asrdata.kinds.speech import checks, whisper
 from asrdata.kinds.speech.labels import Labels, tokenize_split
 from asrdata.kinds.speech.readers import FetchedPlaces, Reader, corpus_reader
 from asrdata.kinds.speech.rows import SpeechSplit
-from asrdata.kinds.speech.sizes import at_speeds, speech_sizes
+from asrdata.kinds.speech.sizes import at_speeds, ctc_frames, speech_sizes
 from asrdata.kinds.speech.statistics import global_statistics, stored_statistics
 from asrdata.kinds.speech.storing import SpeechStores
 from asrdata.kinds.speech.subsets import HeldOut, SubsetReader, held_out_splits
@@ -77,6 +77,12 @@ class SpeechPipeline(TokenizingPipeline[SpeechSplit]):
 
     def sizes(self, rows: Rows[SpeechSplit], role: str) -> Sizes:
         return speech_sizes(rows, self.features, self.labels(rows, role))
+
+    def sizes_at(self, rows: Rows[SpeechSplit], role: str) -> Callable[[np.ndarray], Sizes]:
+        return partial(speech_sizes, rows, self.features, self.labels(rows, role))
+
+    def is_chunked(self, rows: Rows[SpeechSplit]) -> bool:
+        return not self.stores and any(split.manifest.is_chunked for split in rows.splits)
 
     def readers(self, rows: Rows[SpeechSplit]) -> list[Reader]:
         return list(map(self._reader, rows.splits))
@@ -219,8 +225,14 @@ class SpeechPipeline(TokenizingPipeline[SpeechSplit]):
             whisper.warn_without_language(split, self.tokenizer)
         return self._tokenized_splits[split.name]
 
-    def _ctc_frames(self, rows: Rows[SpeechSplit]) -> np.ndarray:
-        return self.labels(rows, "train").ctc_frames()
+    def _ctc_frames_at(self, rows: Rows[SpeechSplit]) -> Callable[[np.ndarray], np.ndarray]:
+        return partial(ctc_frames, rows, self.labels(rows, "train"))
+
+    def _chunks(self, split: SpeechSplit) -> tuple[np.ndarray, np.ndarray]:
+        return split.manifest.chunks, split.manifest.chunk_sizes
+
+    def _packing_rate(self) -> int:
+        return self.features.sample_rate
 
     def _speeds(self) -> Sequence[float]:
         return self.augment.speed_factors

@@ -1,5 +1,6 @@
 """How large utterances are to the planner, as they are and at another speed."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,15 +13,41 @@ from asrdata.kinds.speech.rows import SpeechSplit
 from asrdata.loading.rows import Rows
 
 
-def speech_sizes(rows: Rows[SpeechSplit], features: FeaturePipeline, labels: Labels) -> Sizes:
+def speech_sizes(
+    rows: Rows[SpeechSplit], features: FeaturePipeline, labels: Labels, places: np.ndarray | None = None
+) -> Sizes:
+    """Return the sizes of all rows, or of distinct ones in ascending order, reading no others."""
     if features.needs_audio:
-        lengths = np.concatenate([split.manifest.durations for split in rows.splits])
+        lengths = _gather(rows, [split.manifest.durations for split in rows.splits], places)
         extents = features.num_frames(np.round(lengths * features.sample_rate).astype(np.int64))
     else:
-        extents = np.concatenate([split.manifest.frames for split in rows.splits]).astype(np.int64)
+        extents = _gather(rows, [split.manifest.frames for split in rows.splits], places).astype(np.int64)
         lengths = features.stored_seconds(extents)
-    padded = features.padded_seconds
-    return Sizes(lengths=lengths, extents=extents, unit=features.unit, tokens=labels.lengths(), padded_length=padded)
+    offsets = [some.tokens.offsets for some in labels.tokenized]
+    tokens = _gather(rows, [o[1:] for o in offsets], places) - _gather(rows, [o[:-1] for o in offsets], places)
+    return Sizes(
+        lengths=lengths,
+        extents=extents,
+        unit=features.unit,
+        tokens=tokens + 0,
+        padded_length=features.padded_seconds,
+        token_limit=None,
+        shared_tokens=0,
+    )
+
+
+def ctc_frames(rows: Rows[SpeechSplit], labels: Labels, places: np.ndarray) -> np.ndarray:
+    return _gather(rows, [some.ctc_frames for some in labels.tokenized], places)
+
+
+def _gather(rows: Rows[SpeechSplit], columns: Sequence[np.ndarray], places: np.ndarray | None) -> np.ndarray:
+    if places is None:
+        return np.concatenate(columns)
+    if len(columns) == 1:
+        is_run = len(places) and places[-1] - places[0] == len(places) - 1
+        return columns[0][places[0] : places[-1] + 1] if is_run else columns[0][places]
+    each = np.split(places, places.searchsorted([span.stop for span in rows.spans[:-1]]))
+    return np.concatenate([c[some - span.start] for c, some, span in zip(columns, each, rows.spans, strict=True)])
 
 
 def at_speeds(sizes: Sizes, speeds: np.ndarray, features: FeaturePipeline, stretches: bool) -> Sizes:

@@ -1,0 +1,104 @@
+"""The summary's lines about the training plan."""
+
+import numpy as np
+
+from asrdata.batching.figures import measure, window_fill
+from asrdata.batching.plan import Plan
+from asrdata.batching.population import row_blocks
+from asrdata.batching.windowed_plan import WindowedPlan
+from asrdata.kinds.pipeline import Pipeline
+from asrdata.loading.rows import Rows, Split
+
+_LENGTH_UNITS = {"frames": "s", "samples": "s", "tokens": "tokens", "items": "rows"}
+_MEASURED_ROWS = 500_000  # of a windowed plan
+_LISTED_GROUPS = 120
+
+
+def describe_training(pipeline: Pipeline, world_size: int) -> dict[str, str]:
+    selection, schedule = pipeline.selection, pipeline.planner.plan(0, world_size)
+    plan = schedule.whole(_MEASURED_ROWS) if isinstance(schedule, WindowedPlan) else schedule
+    figures, rows = measure(plan), plan.batches.rows
+    measured = "each epoch" if plan.steps == schedule.steps else f"first {plan.steps:,} steps"
+    lines = {
+        "excluded": "; ".join(f"{count:,} {reason}" for reason, count in selection.exclusions.items()) or "none",
+        "batching": f"{type(pipeline.batching).__name__}, {type(pipeline.sampler).__name__.lower()} over "
+        f"{counted(world_size, 'ranks')}: {counted(schedule.steps, 'steps')} per epoch",
+        "batch size": f"{rows.mean():.1f} per rank on average ({rows.min()} to {rows.max()}), "
+        f"{rows.sum() / figures.steps:.1f} in all; "
+        f"the largest is {figures.largest_batch_cost:,.1f} {length_unit(pipeline)} padded",
+        "padding": f"{figures.padding:.1%}; step efficiency {figures.step_efficiency:.1%}",
+        measured: f"{counted(figures.dropped, pipeline.item_name)} dropped by the batching, "
+        f"{counted(figures.fillers, 'fillers')}",
+    }
+    if isinstance(schedule, WindowedPlan):
+        chunks = int((pipeline.planning.chunks.sizes >= 0).sum())
+        lines["plan"] = (
+            f"windowed: each rank takes {counted(schedule.rounds, 'windows')} of "
+            f"{counted(schedule.round_steps, 'steps')}, out of {counted(chunks, 'chunks')} in all"
+        )
+    elif pipeline.is_chunked(pipeline.rows("train")):
+        lines["plan"] = "over the whole corpus, which may fetch a chunk for every row"
+    if figures.halved_share:
+        lines["half-batch rule"] = f"{figures.halved_share:.0%} of the batches are halved"
+    if selection.over_budget:
+        long = counted(selection.over_budget, pipeline.item_name)
+        lines["over budget"] = f"{long}, each in a batch of its own (batching.oversize=alone)"
+    if pipeline.splits.weights and plan.steps == schedule.steps:
+        distinct = len(np.unique(plan.items.rows))
+        lines["weights"] = (
+            f"{len(plan.items.rows) - distinct:,} repeats per epoch; {np.count_nonzero(selection.keep) - distinct:,} "
+            f"{pipeline.item_name} sit out of each"
+        )
+    return lines | _packing(pipeline, plan) | _balance(pipeline)
+
+
+def amount_in(pipeline: Pipeline, split: Split, role: str) -> str:
+    """Return what follows the count of a split's rows."""
+    total, unit = 0.0, "items"
+    for sizes in map(pipeline.sizes_at(Rows([split]), role), row_blocks(len(split))):
+        total, unit = total + float(sizes.lengths.sum()), sizes.unit
+    return "" if unit == "items" else f", {_amount(total, _LENGTH_UNITS[unit])}"
+
+
+def length_unit(pipeline: Pipeline) -> str:
+    return _LENGTH_UNITS[pipeline.selection.largest.unit]
+
+
+def window_seconds(pipeline: Pipeline) -> float | None:
+    """Return the seconds that a row has space for, where rows are packed or padded to one length."""
+    packer = pipeline.planning.packer
+    return packer.seconds if packer else pipeline.selection.largest.padded_length
+
+
+def counted(count: int, plural: str) -> str:
+    return f"{count:,} {plural.removesuffix('s') if count == 1 else plural}"
+
+
+def _packing(pipeline: Pipeline, plan: Plan) -> dict[str, str]:
+    if not (seconds := window_seconds(pipeline)) or plan.items.packs is None:
+        return {}
+    members, long = plan.items.packs.rows, int((plan.items.sizes.lengths > seconds).sum())
+    return {
+        "packing": f"rows of {seconds:g} s are {window_fill(plan, seconds):.1%} full, with {members.mean():.1f} "
+        f"utterances on average; {(members == 1).mean():.0%} hold one"
+        + (f", of which {long:,} are longer than batching.pack_seconds" if long else "")
+    }
+
+
+def _balance(pipeline: Pipeline) -> dict[str, str]:
+    if not (lengths := pipeline.planning.balance.lengths):
+        return {}
+    unit, column = length_unit(pipeline), pipeline.splits.balance_by
+    lines = {
+        "balance": f"by {column} at temperature {pipeline.splits.temperature:g}: {counted(len(lengths), 'groups')}"
+    }
+    for name, (before, after) in list(lengths.items())[:_LISTED_GROUPS]:
+        label = f"  {column} {name}" if name else f"  no {column}"
+        lines[label] = f"{_amount(before, unit)} before, {_amount(after, unit)} after"
+    if len(lengths) > _LISTED_GROUPS:
+        lines["balance"] += f"; the largest {_LISTED_GROUPS} follow, and task=plan writes all to result.json"
+    return lines
+
+
+def _amount(length: float, unit: str) -> str:
+    return f"{length / 3600:,.{2 if length >= 360 else 4}f} hours" if unit == "s" else f"{length:,.0f} {unit}"
