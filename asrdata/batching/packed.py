@@ -38,7 +38,7 @@ def packer_for(
 
 
 def fullest(packer: Packer, rows: Sizes) -> Sizes:
-    """Return one item that bounds every epoch's rows of up to `packer.seconds`, given the rows as they were first fitted."""
+    """Return one item that bounds every epoch's rows of up to `packer.seconds`, given those first fitted."""
     per_second = float((rows.extents / np.maximum(rows.lengths, 1e-9)).max())
     return replace(
         rows.largest(),

@@ -19,6 +19,9 @@ def switched_off(values: dict[str, Any], unit: str) -> set[str]:
         "loader.max_skipped": values["loader"]["on_error"] == "stop",
         "loader.persistent_workers loader.prefetch_batches loader.start_method": not values["loader"]["num_workers"],
         "filter.min_seconds filter.max_seconds batching.max_batch_seconds batching.quadratic_seconds": is_timeless,
+        "batching.pack_seconds batching.unpacked_fraction": not batching["pack"],
+        "batching.window_chunks batching.window_megabytes": batching["windowed"] is False,
+        "corpus.temperature": values["corpus"]["balance_by"] is None,
         "filter.min_frames filter.ctc_subsampling": not is_speech,
         "filter.max_tokens batching.max_batch_tokens": unit in ("examples", "pairs"),
     } | {

@@ -184,7 +184,7 @@ class Pipeline(ABC, Generic[S]):
             cache=self.cache,
         )
 
-    @property
+    @cached_property
     def selection(self) -> Selection:
         return self.planning.selection
 

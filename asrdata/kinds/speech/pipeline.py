@@ -76,10 +76,10 @@ class SpeechPipeline(TokenizingPipeline[SpeechSplit]):
         return global_statistics(rows, self.readers(rows), self.selection.kept, self.features, self.cache)
 
     def sizes(self, rows: Rows[SpeechSplit], role: str) -> Sizes:
-        return speech_sizes(rows, self.features, self.labels(rows, role))
+        return speech_sizes(rows, self.features, self.labels(rows, role), role)(None)
 
     def sizes_at(self, rows: Rows[SpeechSplit], role: str) -> Callable[[np.ndarray], Sizes]:
-        return partial(speech_sizes, rows, self.features, self.labels(rows, role))
+        return speech_sizes(rows, self.features, self.labels(rows, role), role)
 
     def is_chunked(self, rows: Rows[SpeechSplit]) -> bool:
         return not self.stores and any(split.manifest.is_chunked for split in rows.splits)

@@ -1,6 +1,6 @@
 """How large utterances are to the planner, as they are and at another speed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,26 +14,33 @@ from asrdata.loading.rows import Rows
 
 
 def speech_sizes(
-    rows: Rows[SpeechSplit], features: FeaturePipeline, labels: Labels, places: np.ndarray | None = None
-) -> Sizes:
-    """Return the sizes of all rows, or of distinct ones in ascending order, reading no others."""
-    if features.needs_audio:
-        lengths = _gather(rows, [split.manifest.durations for split in rows.splits], places)
-        extents = features.num_frames(np.round(lengths * features.sample_rate).astype(np.int64))
-    else:
-        extents = _gather(rows, [split.manifest.frames for split in rows.splits], places).astype(np.int64)
-        lengths = features.stored_seconds(extents)
-    offsets = [some.tokens.offsets for some in labels.tokenized]
-    tokens = _gather(rows, [o[1:] for o in offsets], places) - _gather(rows, [o[:-1] for o in offsets], places)
-    return Sizes(
-        lengths=lengths,
-        extents=extents,
-        unit=features.unit,
-        tokens=tokens + 0,
-        padded_length=features.padded_seconds,
-        token_limit=None,
-        shared_tokens=0,
-    )
+    rows: Rows[SpeechSplit], features: FeaturePipeline, labels: Labels, role: str
+) -> Callable[[np.ndarray | None], Sizes]:
+    """Return a function to the sizes of all rows, or of distinct ones in ascending order, which reads no others."""
+    manifests, offsets = [split.manifest for split in rows.splits], [some.tokens.offsets for some in labels.tokenized]
+    limit, shared, extra = labels.token_limit, labels.shared_tokens, labels.extra_tokens * (role == "train")
+
+    def sizes(places: np.ndarray | None) -> Sizes:
+        if features.needs_audio:
+            lengths = _gather(rows, [manifest.durations for manifest in manifests], places)
+            extents = features.num_frames(np.round(lengths * features.sample_rate).astype(np.int64))
+        else:
+            extents = _gather(rows, [manifest.frames for manifest in manifests], places).astype(np.int64)
+            lengths = features.stored_seconds(extents)
+        tokens = _gather(rows, [o[1:] for o in offsets], places) - _gather(rows, [o[:-1] for o in offsets], places)
+        if extra:  # an utterance that fits the model only without its timestamps goes without
+            tokens = np.maximum(tokens, (tokens + extra).clip(max=limit))
+        return Sizes(
+            lengths=lengths,
+            extents=extents,
+            unit=features.unit,
+            tokens=tokens,
+            padded_length=features.padded_seconds,
+            token_limit=limit,
+            shared_tokens=shared,
+        )
+
+    return sizes
 
 
 def ctc_frames(rows: Rows[SpeechSplit], labels: Labels, places: np.ndarray) -> np.ndarray:
