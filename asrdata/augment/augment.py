@@ -1,7 +1,10 @@
-"""SpecAugment's masks, speed perturbation and users' own transforms."""
+"""The settings of augmentation, with SpecAugment's masks, speed perturbation and users' own transforms."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +13,9 @@ from asrdata.augment.modules import as_transform
 from asrdata.errors import ConfigError, check_choice, check_range
 
 Transform = Callable[[np.ndarray, np.random.Generator], np.ndarray]
+Source = str | Path | Mapping[str, Any]  # a folder, manifest or shards; or its `path`, with keys of that corpus
+
+_SPEED_SHARES = 20  # `speed_probability` is kept to the nearest fraction with no greater denominator
 
 
 class Masks(NamedTuple):
@@ -25,14 +31,21 @@ class Masks(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Augment:
-    """A transform takes an array and the utterance's generator, and returns an array of the same shape.
+    """What is done to each training utterance. The result depends only on the seed, the epoch and the utterance.
 
-    A speed is applied by resampling the waveform, which also shifts the pitch, or with
-    `speed_method="stretch"` by interpolating frames, which also works on stored features.
+    The order is speed, reverberation, noise, narrowband, gain, waveform transforms, feature transforms, masks.
+    A speed is applied by resampling the waveform, which also shifts the pitch, or with `speed_method="stretch"` by
+    interpolating frames, which also works on stored features. A transform takes an array and the utterance's
+    generator, and returns an array of the same shape. Naming `noise` or `rirs` switches that effect on.
+
+        Augment(use_masks=True, noise=["musan/noise"], snr_db=(0, 15), noise_probability=0.5)
     """
 
     use_masks: bool = False
     use_speed: bool = False
+    use_reverb: bool = False
+    use_noise: bool = False
+    mask_probability: float = 1.0
     freq_masks: int = 2
     freq_mask_bins: int = 15
     time_masks: int = 2
@@ -40,6 +53,16 @@ class Augment:
     time_mask_fraction: float = 0.1
     speeds: Sequence[float] = (0.9, 1.0, 1.1)
     speed_method: str = "resample"
+    speed_probability: float = 1.0
+    rirs: Sequence[Source] = ()
+    reverb_probability: float = 1.0
+    noise: Sequence[Source] = ()
+    snr_db: Sequence[float] = (5, 20)
+    noise_probability: float = 1.0
+    narrowband_probability: float = 0.0
+    gain_db: Sequence[float] = (-12, 6)
+    gain_probability: float = 0.0
+    on_eval: bool = False
     waveform_transforms: Sequence[Transform] = ()
     feature_transforms: Sequence[Transform] = ()
 
@@ -56,10 +79,50 @@ class Augment:
             raise ConfigError("augment: each transform must be a callable, named by its _target_.")
         for key in ("waveform_transforms", "feature_transforms"):
             object.__setattr__(self, key, tuple(map(as_transform, getattr(self, key))))
+        self._check_acoustics()
+
+    def _check_acoustics(self) -> None:
+        for name in ("mask", "speed", "reverb", "noise", "narrowband", "gain"):
+            check_range(f"augment.{name}_probability", getattr(self, f"{name}_probability"), 0, 1)
+        for key in ("noise", "rirs"):
+            given = getattr(self, key)
+            object.__setattr__(self, key, (given,) if isinstance(given, str | Path | Mapping) else tuple(given))
+        for key in ("snr_db", "gain_db"):
+            bounds = np.ravel(getattr(self, key)).tolist()
+            for bound in bounds:
+                check_range(f"augment.{key}", bound, -100, 100)
+            if len(bounds) not in (1, 2) or bounds[0] > bounds[-1]:
+                raise ConfigError(f"augment.{key}={bounds} must be one number, or [low,high] with the lower first.")
+            object.__setattr__(self, key, (bounds[0], bounds[-1]))
+        if self.on_eval and not self.effects:
+            raise ConfigError(
+                "augment.on_eval=true has nothing to apply: speed and masks never touch evaluation. "
+                "Set augment=noise, reverb or robust, or name augment.noise or augment.rirs."
+            )
+
+    @cached_property
+    def effects(self) -> dict[str, float]:
+        """The acoustic effects that are on, each with its probability."""
+        probabilities = {
+            "reverb": self.reverb_probability * bool(self.use_reverb or self.rirs),
+            "noise": self.noise_probability * bool(self.use_noise or self.noise),
+            "narrowband": self.narrowband_probability,
+            "gain": self.gain_probability,
+        }
+        return {name: probability for name, probability in probabilities.items() if probability}
+
+    @property
+    def roles(self) -> set[str]:
+        """Those whose audio gets the acoustic effects."""
+        return {"train", "dev", "test"} if self.on_eval else {"train"}
 
     @property
     def speed_factors(self) -> Sequence[float]:
-        return self.speeds if self.use_speed else (1.0,)
+        """A plan uses each of these equally often, so a probability is a number of added ones."""
+        share = Fraction(self.speed_probability).limit_denominator(_SPEED_SHARES)
+        if not (self.use_speed and share):
+            return (1.0,)
+        return [*self.speeds] * share.numerator + [1.0] * len(self.speeds) * (share.denominator - share.numerator)
 
     @property
     def draws(self) -> bool:
@@ -77,6 +140,8 @@ class Augment:
             widest = min(self.time_mask_frames * frame_size, int(self.time_mask_fraction * frames))
             _mark_spans(times[row, :frames], self.time_masks, widest, rng)
             _mark_spans(bands[row], self.freq_masks, min(self.freq_mask_bins, bins // 2), rng)
+            if rng.random() >= self.mask_probability:
+                times[row] = bands[row] = False
         return Masks(times, np.tile(bands, orders))
 
 

@@ -5,6 +5,7 @@ import io
 import struct
 import zlib
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import soundfile
@@ -14,6 +15,9 @@ from asrdata.errors import DataError
 from asrdata.kinds.speech.labels import Member
 from asrdata.kinds.speech.pipeline import SpeechPipeline
 from asrdata.kinds.speech.readers import Reader, corpus_reader
+
+if TYPE_CHECKING:
+    from asrdata.kinds.speech.source import SpeechSource
 
 _MAX_SECONDS = 40
 _MAX_COLUMNS = 1200
@@ -26,7 +30,8 @@ class Example:
     id: str
     text: str
     tokens: list[tuple[int, str]]
-    audio: str = ""
+    sounds: list[tuple[str, str]] = field(default_factory=list)  # caption, WAV
+    drawn: list[str] = field(default_factory=list)
     pictures: list[tuple[str, str, float]] = field(default_factory=list)  # caption, PNG, width in percent
     note: str = ""
 
@@ -46,8 +51,11 @@ def _describe(pipeline: SpeechPipeline, request: Request) -> Example:
     try:
         before = _features(pipeline, replace(request, speeds=[1.0]), training=False)
         after = _features(pipeline, request, training=True)
+        example.drawn = [f"speed: {request.speeds[0]:g}"] * pipeline.augment.use_speed
         if (reader := _readers(pipeline)[number]).gives_waves:
-            example.audio = _wav(reader.read(row), pipeline.features.sample_rate)
+            clean, (changed, drawn) = reader.read(row), _source(pipeline, "train").hear(request)
+            example.sounds = _sounds(clean, changed, pipeline.features.sample_rate)
+            example.drawn += drawn or ["no acoustic effect"] * bool(pipeline.augment.effects)
     except DataError as error:
         example.note = f"No audio to show. {error}"
         return example
@@ -64,9 +72,13 @@ def _describe(pipeline: SpeechPipeline, request: Request) -> Example:
 
 
 def _features(pipeline: SpeechPipeline, request: Request, training: bool) -> np.ndarray:
-    # Without global statistics, which would decode the whole corpus.
-    source = pipeline.source_with(pipeline.rows("train"), "train" if training else "predict", _readers(pipeline), None)
+    source = _source(pipeline, "train" if training else "predict")
     return source.receive(source.load(request)).to("cpu").features[0].numpy()
+
+
+def _source(pipeline: SpeechPipeline, role: str) -> "SpeechSource":
+    """Without global statistics, which would decode the whole corpus."""
+    return pipeline.source_with(pipeline.rows("train"), role, _readers(pipeline), None)
 
 
 def _readers(pipeline: SpeechPipeline) -> list[Reader]:
@@ -75,9 +87,16 @@ def _readers(pipeline: SpeechPipeline) -> list[Reader]:
     return [stores.reader(s) if stores and s.stand_in else corpus_reader(s, pipeline.features) for s in splits]
 
 
+def _sounds(clean: np.ndarray, changed: np.ndarray, rate: int) -> list[tuple[str, str]]:
+    """Where either would clip, both are turned down alike."""
+    both = {"audio": clean} if np.array_equal(clean, changed) else {"before": clean, "after augmentation": changed}
+    peak = max(1, *(np.abs(samples).max() for samples in both.values()))
+    return [(caption, _wav(samples / peak, rate)) for caption, samples in both.items()]
+
+
 def _wav(samples: np.ndarray, rate: int) -> str:
     file = io.BytesIO()
-    soundfile.write(file, samples[: _MAX_SECONDS * rate].clip(-1, 1), rate, format="WAV")
+    soundfile.write(file, samples[: _MAX_SECONDS * rate], rate, format="WAV")
     return base64.b64encode(file.getvalue()).decode()
 
 

@@ -14,6 +14,12 @@ from asrdata.loading.rows import Rows
 
 
 def check_augmentation(augment: Augment, features: FeaturePipeline, has_waves: bool, stretches: bool) -> None:
+    if augment.effects and not has_waves:
+        remedy = "store.content=waveforms" if features.needs_audio else "augment=specaugment, with no noise or rirs"
+        raise ConfigError(
+            f"augment: the waveform is needed for {', '.join(augment.effects)}, but only features are stored. "
+            f"Set {remedy}."
+        )
     resamples = set(augment.speed_factors) != {1} and not stretches
     if (resamples or augment.waveform_transforms) and not has_waves:
         what = "augment.waveform_transforms" if augment.waveform_transforms else "Speed perturbation"

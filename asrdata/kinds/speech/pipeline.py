@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from asrdata.augment import Augment
+from asrdata.augment.acoustics import Acoustics
 from asrdata.batching import Sizes
 from asrdata.corpora.manifest import Manifest
 from asrdata.corpora.scan import scan
@@ -75,6 +76,11 @@ class SpeechPipeline(TokenizingPipeline[SpeechSplit]):
         rows = self.rows("train")
         return global_statistics(rows, self.readers(rows), self.selection.kept, self.features, self.cache)
 
+    @property
+    def degradation(self) -> dict[str, Any] | None:
+        """What `augment.on_eval` does to the dev and test audio, as plain values."""
+        return self._acoustics.record() if self.augment.on_eval else None
+
     def sizes(self, rows: Rows[SpeechSplit], role: str) -> Sizes:
         return speech_sizes(rows, self.features, self.labels(rows, role), role)(None)
 
@@ -100,6 +106,7 @@ class SpeechPipeline(TokenizingPipeline[SpeechSplit]):
         if role == "train":
             checks.check_distinct_ids(rows)
         self.labels(rows, role)  # refused, if at all, before hours go into a store
+        self._acoustics_of([role])
         readers = self.readers(rows)
         return self.source_with(rows, role, readers, self.statistics if rows.splits else None)
 
@@ -122,6 +129,7 @@ class SpeechPipeline(TokenizingPipeline[SpeechSplit]):
             columns={name: self._columns(name, rows.splits) for name in self.splits.columns},
             statistics=statistics,
             augment=self.augment if role == "train" else Augment(),
+            acoustics=self._acoustics_of([role]),
             stretches=self._stretches,
         )
 
@@ -150,6 +158,7 @@ class SpeechPipeline(TokenizingPipeline[SpeechSplit]):
         if fault := self.splits.unmatched(n for s in wholes for n in s.manifest.table.meta.get("excluded_ids", ())):
             facts["corpus.exclude"] = fault
         facts |= self.stores.facts(wholes) if self.stores else {}
+        facts |= acoustics.facts(roles) if (acoustics := self._acoustics_of(roles)) else {}
         facts |= whisper.facts(splits, self.given_tokenizer, "train" in roles)
         return facts | (super().facts(roles) if self._needs_transcripts and "predict" not in roles else {})
 
@@ -233,6 +242,17 @@ class SpeechPipeline(TokenizingPipeline[SpeechSplit]):
 
     def _packing_rate(self) -> int:
         return self.features.sample_rate
+
+    @cached_property
+    def _acoustics(self) -> Acoustics:
+        return Acoustics.open(self.augment, self.features.sample_rate, self.cache, self.splits.recheck)
+
+    def _acoustics_of(self, roles: Sequence[str]) -> Acoustics | None:
+        return self._acoustics if self.augment.effects and self.augment.roles & set(roles) else None
+
+    def _more_identity(self) -> dict[str, Any]:
+        acoustics = self._acoustics_of(["train"])
+        return super()._more_identity() | {"sources of noise and responses": acoustics.identity() if acoustics else {}}
 
     def _speeds(self) -> Sequence[float]:
         return self.augment.speed_factors

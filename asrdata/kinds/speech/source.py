@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from asrdata.audio import resample
+from asrdata.augment.acoustics import Acoustics
 from asrdata.augment.augment import Augment, Masks, apply_transforms, perturbed_length, stretch
 from asrdata.batching.plan import Request
 from asrdata.corpora.values import Column
@@ -44,11 +45,16 @@ class SpeechSource(Source[SpeechSplit]):
     columns: dict[str, list[Column]] = field(default_factory=dict)  # under each name, one for each split
     statistics: Statistics | None = None
     augment: Augment = field(default_factory=Augment)
+    acoustics: Acoustics | None = None
     stretches: bool = False  # whether speeds are applied to frames instead of samples
 
     def load(self, request: Request) -> Any:
         loaded = [self._load_row(request, places) for places in request.members()]
         return self._collate(request, sorted(loaded, key=lambda item: -item.frames))
+
+    def hear(self, request: Request) -> tuple[np.ndarray, list[str]]:
+        """Return the first utterance's samples as the extractor gets them, and the acoustic effects drawn for it."""
+        return self._wave(request, 0, self._generator(request, 0), is_packed=False)
 
     def _load_row(self, request: Request, places: list[int]) -> Loaded:
         first, speed = request.rows[places[0]], request.speeds[places[0]]
@@ -66,20 +72,26 @@ class SpeechSource(Source[SpeechSplit]):
     ) -> tuple[np.ndarray, list[Member]]:
         """Return a row's samples: its utterances end to end, each augmented by itself."""
         rate, is_packed = self.features.sample_rate, len(places) > 1
-        waves = [self._wave(request, place, rng, is_packed) for place, rng in zip(places, rngs, strict=True)]
+        waves = [self._wave(request, place, rng, is_packed)[0] for place, rng in zip(places, rngs, strict=True)]
         edges = pairwise(accumulate(map(len, waves), initial=0))
         members = [Member(request.rows[p], a / rate, b / rate) for p, (a, b) in zip(places, edges, strict=True)]
         return np.concatenate(waves) if is_packed else waves[0], members
 
-    def _wave(self, request: Request, place: int, rng: np.random.Generator | None, is_packed: bool) -> np.ndarray:
+    def _wave(
+        self, request: Request, place: int, rng: np.random.Generator | None, is_packed: bool
+    ) -> tuple[np.ndarray, list[str]]:
         rate, speed = self.features.sample_rate, request.speeds[place]
         number, row = self.rows.position(request.rows[place])
         wave = self.readers[number].read(row)
+        clean_length, drawn = len(wave), list[str]()
         if is_packed:  # a declared duration may be rounded down, and the row was filled by those
             wave = wave[: round(self.rows.splits[number].manifest.durations[row] * rate)]
         if speed != 1 and not self.stretches:
             wave = resample(wave, rate * speed, rate)[: perturbed_length(np.array(len(wave)), speed)]
-        return apply_transforms(self.augment.waveform_transforms, wave, rng) if rng else wave
+        if self.acoustics:  # evaluation is degraded in the same way for every model, whatever its seed
+            when = (self.seed, request.epoch, request.copies[place]) if self.training else ("evaluation",)
+            wave, drawn = self.acoustics.apply(wave, clean_length, self.rows.id(request.rows[place]), *when)
+        return apply_transforms(self.augment.waveform_transforms, wave, rng) if rng else wave, drawn
 
     def _from_wave(self, item: Loaded) -> Loaded:
         item.values = extract(self.features.extract, item.values, *self.rows.locate(item.members[0].row))

@@ -1,0 +1,128 @@
+"""The acoustic effects of one utterance: which are drawn, with what, and in which order."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, Self
+
+import numpy as np
+
+from asrdata.augment import effects
+from asrdata.augment.augment import Augment
+from asrdata.augment.generated import GeneratedNoise, SyntheticResponses
+from asrdata.augment.index import index_source
+from asrdata.augment.recorded import RecordedNoise, RecordedResponses
+from asrdata.cache import Cache
+from asrdata.seeding import generator
+
+log = logging.getLogger(__name__)
+
+_KEYS = {"noise": "noise", "reverb": "rirs"}  # that name each effect's sources
+
+
+class Sounds(Protocol):
+    @property
+    def digest(self) -> str: ...
+
+    @property
+    def description(self) -> str: ...
+
+
+class Noises(Sounds, Protocol):
+    def draw(self, rng: np.random.Generator, rate: int, length: int, clean_length: int) -> tuple[np.ndarray, str]:
+        """Return `length` samples that are not silent, and what they are. `clean_length` decides where they start."""
+
+
+class Responses(Sounds, Protocol):
+    def draw(self, rng: np.random.Generator, rate: int) -> tuple[np.ndarray, str]: ...
+
+
+@dataclass(frozen=True)
+class Acoustics:
+    """Reverberation, noise, a telephone channel and gain, in that order.
+
+    Each effect has its own generator, so switching one on changes no other's draws.
+    """
+
+    settings: Augment
+    rate: int
+    noises: Noises
+    responses: Responses
+
+    @classmethod
+    def open(cls, settings: Augment, rate: int, cache: Cache, recheck: bool = False) -> Self:
+        """Index the sources of the effects that are on, unless the cache has them."""
+        noises, responses = (
+            [index_source(entry, _KEYS[name], cache, recheck) for entry in entries if name in settings.effects]
+            for name, entries in (("noise", settings.noise), ("reverb", settings.rirs))
+        )
+        opened = cls(
+            settings,
+            rate,
+            RecordedNoise(noises) if noises else GeneratedNoise(),
+            RecordedResponses(responses) if responses else SyntheticResponses(),
+        )
+        for name, sounds in opened._sounds().items():
+            if sounds.digest == "generated":
+                log.warning("The %s comes from %s.", name.replace("reverb", "reverberation"), sounds.description)
+        return opened
+
+    def apply(self, wave: np.ndarray, clean_length: int, *key: int | str) -> tuple[np.ndarray, list[str]]:
+        """Return the new samples, and what was drawn. `clean_length` is the length before any change of speed."""
+        drawn = []
+        if rng := self._draws("reverb", key):
+            response, name = self.responses.draw(rng, self.rate)
+            wave = effects.reverberate(wave, response)
+            drawn.append(f"reverberation: {name}")
+        if rng := self._draws("noise", key):
+            snr_db = rng.uniform(*self.settings.snr_db)
+            noise, name = self.noises.draw(rng, self.rate, len(wave), clean_length)
+            wave = effects.add_noise(wave, noise, snr_db)
+            drawn.append(f"noise at an SNR of {snr_db:.1f} dB: {name}")
+        if self._draws("narrowband", key):
+            wave = effects.telephone(wave, self.rate)
+            drawn.append("narrowband: 8 kHz μ-law")
+        if rng := self._draws("gain", key):
+            wave = effects.amplify(wave, gain_db := rng.uniform(*self.settings.gain_db))
+            drawn.append(f"gain: {gain_db:+.1f} dB")
+        return wave, drawn
+
+    def record(self) -> dict[str, dict[str, Any]]:
+        """Return all that decides the effects, as plain values. Equal records mean equal audio."""
+        ranges, sounds = self._ranges(), self._sounds()
+        return {
+            name: {"probability": float(probability)}
+            | ({ranges[name][0]: list(map(float, ranges[name][1]))} if name in ranges else {})
+            | ({"sources": sounds[name].digest} if name in sounds else {})
+            for name, probability in self.settings.effects.items()
+        }
+
+    def facts(self, roles: Sequence[str]) -> dict[str, str]:
+        """Return a line of the summary for each effect."""
+        lines = {name: f"on {probability:.0%} of the utterances" for name, probability in self.settings.effects.items()}
+        for name, (key, (low, high)) in self._ranges().items():
+            amount = f"{low:g} dB" if low == high else f"{low:g} to {high:g} dB"
+            lines[name] += f", at an SNR of {amount}" if key == "snr_db" else f", of {amount}"
+        for name, sounds in self._sounds().items():
+            lines[name] += f", from {sounds.description}"
+        if self.settings.on_eval and {"dev", "test"} & set(roles):
+            lines["evaluation"] = f"degraded by {', '.join(self.settings.effects)}, with fixed draws (augment.on_eval)"
+        return lines
+
+    def identity(self) -> dict[str, str]:
+        """Return what a resume must find unchanged."""
+        return {f"augment.{_KEYS[name]}": sounds.digest for name, sounds in self._sounds().items()}
+
+    def _draws(self, name: str, key: tuple[int | str, ...]) -> np.random.Generator | None:
+        if probability := self.settings.effects.get(name):
+            rng = generator(name, *key)
+            return rng if rng.random() < probability else None
+        return None
+
+    def _sounds(self) -> dict[str, Sounds]:
+        both: dict[str, Sounds] = {"reverb": self.responses, "noise": self.noises}
+        return {name: sounds for name, sounds in both.items() if name in self.settings.effects}
+
+    def _ranges(self) -> dict[str, tuple[str, Any]]:
+        both = {"noise": ("snr_db", self.settings.snr_db), "gain": ("gain_db", self.settings.gain_db)}
+        return {name: bounds for name, bounds in both.items() if name in self.settings.effects}

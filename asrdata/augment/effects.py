@@ -1,0 +1,51 @@
+"""What a room, noise and a telephone do to mono float32 samples. None changes the length, or draws anything."""
+
+import numpy as np
+
+from asrdata.audio import resample
+
+_TELEPHONE_RATE = 8000
+_MU, _LEVELS = 255, 127  # on each side of 0
+
+
+def power(wave: np.ndarray) -> float:
+    """Not a dot product, whose last bits depend on the number of threads."""
+    return float(np.square(wave).sum()) / len(wave)
+
+
+def reverberate(wave: np.ndarray, response: np.ndarray) -> np.ndarray:
+    """The direct path, which is the response's largest absolute value, adds no delay, and the power is kept."""
+    from asrdata.augment.convolution import convolve
+
+    peak = int(np.abs(response).argmax())
+    # Taps further from the peak than the wave is long reach nothing that is kept.
+    first, stop = max(peak - len(wave), 0), min(peak + len(wave), int(np.flatnonzero(response)[-1]) + 1)
+    wet = convolve(wave, response[first:stop] / abs(response[peak]), peak - first)
+    if wet_power := power(wet):
+        wet *= np.float32((power(wave) / wet_power) ** 0.5)
+    return wet
+
+
+def add_noise(wave: np.ndarray, noise: np.ndarray, snr_db: float) -> np.ndarray:
+    """`noise` is as long as the wave and not silent. Nothing is clipped, as that would change the ratio."""
+    mixed = noise * np.float32((power(wave) / power(noise)) ** 0.5 * 10 ** (-snr_db / 20))
+    mixed += wave
+    return mixed
+
+
+def telephone(wave: np.ndarray, rate: int) -> np.ndarray:
+    """Pass through 8 kHz and 8-bit μ-law. A wave beyond full scale is turned down for that, instead of clipped."""
+    line_rate = min(rate, _TELEPHONE_RATE)
+    narrow = resample(np.pad(wave, (0, rate // line_rate + 1)), rate, line_rate)
+    magnitudes = np.abs(narrow)
+    full_scale = max(float(magnitudes.max()), 1)
+    codes = np.rint(np.log1p(magnitudes * np.float32(_MU / full_scale)) * np.float32(_LEVELS / np.log1p(_MU)))
+    levels = (np.expm1(np.arange(_LEVELS + 1) / _LEVELS * np.log1p(_MU)) * full_scale / _MU).astype(np.float32)
+    wide = resample(np.copysign(levels[codes.astype(np.uint8)], narrow), line_rate, rate)[: len(wave)]
+    # As in a 16-bit recording of a call. Otherwise the features above 4 kHz would be the FFT's rounding errors.
+    step = np.float32(full_scale / 32768)
+    return np.rint(wide / step) * step
+
+
+def amplify(wave: np.ndarray, gain_db: float) -> np.ndarray:
+    return wave * np.float32(10 ** (gain_db / 20))

@@ -1,0 +1,83 @@
+"""Drawing noise and impulse responses from recordings. Every recording is as likely as any other."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from asrdata.audio import Clip, resample
+from asrdata.augment.index import Index, Sound, is_silent, stretch_of
+from asrdata.errors import DataError
+from asrdata.fingerprints import fingerprint
+
+_TRIES = 20  # for a span that is not silent, before one is put on a recording's loudest moment
+_MARGIN_FRAMES = 8  # so that a resampled span is never short
+
+
+@dataclass(frozen=True)
+class Recorded:
+    indexes: Sequence[Index]
+
+    @property
+    def digest(self) -> str:
+        """Covers the samples and their order but no path, so a moved source is the same source."""
+        return fingerprint([index.table.meta["digest"] for index in self.indexes])
+
+    @property
+    def description(self) -> str:
+        seconds, others = (sum(index.table.meta[key] for index in self.indexes) for key in ("seconds", "others"))
+        count, length = (
+            sum(map(len, self.indexes)),
+            f"{seconds / 3600:,.1f} h" if seconds > 3600 else f"{seconds:.1f} s",
+        )
+        left_out = f", without {others:,} that the names of their folders mark as the other kind" * bool(others)
+        return f"{count:,} recording{'s' * (count > 1)} ({length}){left_out}"
+
+    def _choose(self, rng: np.random.Generator) -> tuple[Clip, Sound, str]:
+        number = int(rng.integers(sum(map(len, self.indexes))))
+        for index in self.indexes:
+            if number < len(index):
+                break
+            number -= len(index)
+        sound = index[number]
+        return index.manifest.clip(sound.row), sound, index.manifest.ids.text(sound.row)
+
+
+class RecordedNoise(Recorded):
+    def draw(self, rng: np.random.Generator, rate: int, length: int, clean_length: int) -> tuple[np.ndarray, str]:
+        for attempt in range(_TRIES + 1):
+            clip, sound, name = self._choose(rng)
+            spare = sound.frames - _frames_for(clean_length, rate, sound)
+            start = int(rng.random() * (spare + 1 if spare >= 0 else sound.frames))
+            if attempt == _TRIES:
+                start = max(sound.loudest - _frames_for(length, rate, sound) // 2, 0)
+            span = resample(_looped(clip, sound, start, _frames_for(length, rate, sound)), sound.rate, rate)[:length]
+            if not is_silent(span):
+                return span, f"{name} from {start / sound.rate:.2f} s"
+        raise DataError(f"augment.noise: {clip.path} is silent at {rate} Hz. Leave it out.")
+
+
+class RecordedResponses(Recorded):
+    def draw(self, rng: np.random.Generator, rate: int) -> tuple[np.ndarray, str]:
+        clip, sound, name = self._choose(rng)
+        response = _read(clip, sound, 0, sound.frames)
+        if sound.rate != rate:
+            response = resample(np.pad(response, (0, sound.rate // rate + 1)), sound.rate, rate)
+        if not response.any():
+            raise DataError(f"augment.rirs: {clip.path} is silent. Leave it out.")
+        return response, name
+
+
+def _frames_for(length: int, rate: int, sound: Sound) -> int:
+    return length if rate == sound.rate else length * sound.rate // rate + _MARGIN_FRAMES
+
+
+def _looped(clip: Clip, sound: Sound, start: int, frames: int) -> np.ndarray:
+    if frames >= sound.frames:
+        return np.resize(np.roll(_read(clip, sound, 0, sound.frames), -start), frames)
+    span = _read(clip, sound, start, min(frames, sound.frames - start))
+    return span if len(span) == frames else np.concatenate([span, _read(clip, sound, 0, frames - len(span))])
+
+
+def _read(clip: Clip, sound: Sound, start: int, frames: int) -> np.ndarray:
+    return np.ascontiguousarray(stretch_of(clip, sound.rate, sound.first + start, frames)[:, sound.channel])
