@@ -258,7 +258,7 @@ def test_evaluation_is_degraded_only_on_request_and_always_alike(small, recorded
 def test_results_and_the_plan_page_say_what_was_done(small, tmp_path, caplog):
     caplog.set_level("INFO")
     result = job(tmp_path / "run", *small, *TINY, "augment=robust", "augment.on_eval=true", "augment.snr_db=3")
-    assert result["degraded"]["noise"] == {"probability": 0.5, "snr_db": [3, 3], "sources": "generated"}
+    assert "noise on 50% of the utterances, at an SNR of 3 dB, from generated" in result["degraded"]
     assert all(words in caplog.text for words in ("generated noise", "synthetic responses", "degraded by reverb"))
     scored = job(tmp_path / "eval", "task=eval", f"ckpt_path={tmp_path}/run/checkpoints/last.ckpt")
     assert "degraded" not in json.dumps(scored)

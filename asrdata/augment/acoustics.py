@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, Self
+from typing import Protocol, Self
 
 import numpy as np
 
@@ -87,27 +87,15 @@ class Acoustics:
             drawn.append(f"gain: {gain_db:+.1f} dB")
         return wave, drawn
 
-    def record(self) -> dict[str, dict[str, Any]]:
-        """Return all that decides the effects, as plain values. Equal records mean equal audio."""
-        ranges, sounds = self._ranges(), self._sounds()
+    def describe(self) -> dict[str, str]:
+        """Return all that decides each effect, in words. Equal words mean equal effects."""
+        settings = self.settings
+        amounts = {"noise": f", at an SNR of {_span(settings.snr_db)}", "gain": f", of {_span(settings.gain_db)}"}
+        origins = {name: f", from {sounds.description}" for name, sounds in self._sounds().items()}
         return {
-            name: {"probability": float(probability)}
-            | ({ranges[name][0]: list(map(float, ranges[name][1]))} if name in ranges else {})
-            | ({"sources": sounds[name].digest} if name in sounds else {})
-            for name, probability in self.settings.effects.items()
+            name: f"on {100 * probability:g}% of the utterances{amounts.get(name, '')}{origins.get(name, '')}"
+            for name, probability in settings.effects.items()
         }
-
-    def facts(self, roles: Sequence[str]) -> dict[str, str]:
-        """Return a line of the summary for each effect."""
-        lines = {name: f"on {probability:.0%} of the utterances" for name, probability in self.settings.effects.items()}
-        for name, (key, (low, high)) in self._ranges().items():
-            amount = f"{low:g} dB" if low == high else f"{low:g} to {high:g} dB"
-            lines[name] += f", at an SNR of {amount}" if key == "snr_db" else f", of {amount}"
-        for name, sounds in self._sounds().items():
-            lines[name] += f", from {sounds.description}"
-        if self.settings.on_eval and {"dev", "test"} & set(roles):
-            lines["evaluation"] = f"degraded by {', '.join(self.settings.effects)}, with fixed draws (augment.on_eval)"
-        return lines
 
     def identity(self) -> dict[str, str]:
         """Return what a resume must find unchanged."""
@@ -123,6 +111,6 @@ class Acoustics:
         both: dict[str, Sounds] = {"reverb": self.responses, "noise": self.noises}
         return {name: sounds for name, sounds in both.items() if name in self.settings.effects}
 
-    def _ranges(self) -> dict[str, tuple[str, Any]]:
-        both = {"noise": ("snr_db", self.settings.snr_db), "gain": ("gain_db", self.settings.gain_db)}
-        return {name: bounds for name, bounds in both.items() if name in self.settings.effects}
+
+def _span(decibels: Sequence[float]) -> str:
+    return " to ".join(f"{bound:g}" for bound in dict.fromkeys(decibels)) + " dB"

@@ -31,7 +31,7 @@ class Recorded:
             f"{seconds / 3600:,.1f} h" if seconds > 3600 else f"{seconds:.1f} s",
         )
         left_out = f", without {others:,} that the names of their folders mark as the other kind" * bool(others)
-        return f"{count:,} recording{'s' * (count > 1)} ({length}){left_out}"
+        return f"{count:,} recording{'s' * (count > 1)} ({length}, fingerprint {self.digest[:8]}){left_out}"
 
     def _choose(self, rng: np.random.Generator) -> tuple[Clip, Sound, str]:
         number = int(rng.integers(sum(map(len, self.indexes))))

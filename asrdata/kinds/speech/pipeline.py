@@ -77,9 +77,9 @@ class SpeechPipeline(TokenizingPipeline[SpeechSplit]):
         return global_statistics(rows, self.readers(rows), self.selection.kept, self.features, self.cache)
 
     @property
-    def degradation(self) -> dict[str, Any] | None:
-        """What `augment.on_eval` does to the dev and test audio, as plain values."""
-        return self._acoustics.record() if self.augment.on_eval else None
+    def degradation(self) -> str:
+        """What `augment.on_eval` does to the dev and test audio. Equal words mean equal audio."""
+        return "; ".join(map(" ".join, self._acoustics.describe().items())) if self.augment.on_eval else ""
 
     def sizes(self, rows: Rows[SpeechSplit], role: str) -> Sizes:
         return speech_sizes(rows, self.features, self.labels(rows, role), role)(None)
@@ -158,7 +158,9 @@ class SpeechPipeline(TokenizingPipeline[SpeechSplit]):
         if fault := self.splits.unmatched(n for s in wholes for n in s.manifest.table.meta.get("excluded_ids", ())):
             facts["corpus.exclude"] = fault
         facts |= self.stores.facts(wholes) if self.stores else {}
-        facts |= acoustics.facts(roles) if (acoustics := self._acoustics_of(roles)) else {}
+        facts |= acoustics.describe() if (acoustics := self._acoustics_of(roles)) else {}
+        if self._acoustics_of([role for role in roles if role != "train"]):
+            facts["evaluation"] = f"degraded by {', '.join(self.augment.effects)}, with fixed draws (augment.on_eval)"
         facts |= whisper.facts(splits, self.given_tokenizer, "train" in roles)
         return facts | (super().facts(roles) if self._needs_transcripts and "predict" not in roles else {})
 
