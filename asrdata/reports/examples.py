@@ -35,6 +35,10 @@ class Example:
     pictures: list[tuple[str, str, float]] = field(default_factory=list)  # caption, PNG, width in percent
     note: str = ""
 
+    @property
+    def audio(self) -> str:
+        return self.sounds[0][1] if self.sounds else ""
+
 
 def describe_examples(pipeline: SpeechPipeline, plan: Plan, count: int) -> list[Example]:
     steps = range(min(count, plan.steps))
