@@ -7,9 +7,8 @@ import tarfile
 import urllib.request
 from pathlib import Path, PurePosixPath
 
-from filelock import FileLock
-
 from asrdata.errors import DataError
+from asrdata.locks import locked
 from asrdata.parallel import progress
 
 _TIMEOUT_SECONDS = 60
@@ -23,7 +22,7 @@ def fetch_folder(base_url: str, archive: str, inner: str, target: Path) -> None:
     work = target.with_name(f".{target.name}.download")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(target.with_name(f".{target.name}.lock")):
+        with locked(target.with_name(f".{target.name}.lock"), f"downloading {target.name}"):
             if target.is_dir():
                 return
             expected = _published_md5(base_url, archive)

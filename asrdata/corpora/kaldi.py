@@ -17,6 +17,7 @@ from asrdata.formats.kaldi_io import Cursor, Damaged, open_archive, read_scp, re
 from asrdata.formats.kaldi_matrix import Matrix, parse_range, read_matrix
 from asrdata.formats.lines import read_keyed_lines
 from asrdata.storage import is_url, joined
+from asrdata.storage.commands import forget_output
 
 _MAX_CHANNELS = 1024  # libsndfile's
 _IN_ARCHIVE = re.compile(r"(.+):(\d{1,18})")
@@ -88,6 +89,9 @@ class KaldiData:
             return
         is_segmented = (folder / "segments").exists()
         recordings = yield from _entries(folder / "wav.scp", of_utterances=not is_segmented)
+        for location, _ in recordings.values():
+            if location.endswith("|"):
+                forget_output(self._command(location))
         if not is_segmented:
             yield from (self._recording(name, *entry) for name, entry in recordings.items())
             return
@@ -118,8 +122,10 @@ class KaldiData:
             raise DataError(
                 f"{origin}: the entry is a shell command. If you trust this file, set corpus.allow_commands=true."
             )
-        command = f"cd {shlex.quote(str(self._root()))} && {location.removesuffix('|').strip()}"
-        return Utterance(id=name, audio=command, is_command=True, text=None, origin=origin)
+        return Utterance(id=name, audio=self._command(location), is_command=True, text=None, origin=origin)
+
+    def _command(self, location: str) -> str:
+        return f"cd {shlex.quote(str(self._root()))} && {location.removesuffix('|').strip()}"
 
 
 class _Columns:

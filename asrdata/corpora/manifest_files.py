@@ -1,6 +1,7 @@
 """Users' own lists of audio: JSON, CSV and TSV, and the lists of other toolkits."""
 
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,8 @@ from asrdata.corpora.records import Record, RecordReader
 from asrdata.errors import DataError, ItemError
 from asrdata.formats.delimited import column_key
 from asrdata.storage import is_url, joined, parent_of
+
+_BYTE_RANGE = re.compile(r"(.+\.\w+):(\d{1,18}):(\d{1,18})")  # a file, the first byte and the size, as fairseq has it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +71,9 @@ class ManifestFiles(ColumnOptions):
             return bad_row(
                 ItemError(f"{origin}: {column!r} is missing or is not text.{others}", "missing_audio"), origin
             )
+        if written[-1].isdigit() and (match := _BYTE_RANGE.fullmatch(written)):
+            audio, span = paths.find(match[1], origin)[0], (int(match[2]), int(match[3]))
+            return reader.utterance(record, origin, audio=audio, name=f"{stem_of(audio)}-{span[0]}", span=span)
         audio, absence = paths.find(written, origin)
         if absence and "text" in fields and not str(record[fields["text"]] or "").strip():
             cause = f"{origin}: {written[:40]!r} is no audio file and has no text. Is it a total row?"

@@ -30,7 +30,9 @@ class RecordReader:
         self._options = options
         self._layouts: dict[tuple[str, ...], Layout] = {}
         self._has_fractions = cache(lambda: any(map(self._has_fraction, records())))
-        self._header = lru_cache(4096)(lambda audio: probe(Utterance(id="", audio=audio, text=None).clip()))
+        self._header = lru_cache(4096)(
+            lambda audio, span: probe(Utterance(id="", audio=audio, text=None, span=span).clip())
+        )
 
     def layout(self, columns: Iterable[str]) -> Layout:
         if (keys := tuple(columns)) not in self._layouts:
@@ -38,7 +40,14 @@ class RecordReader:
         return self._layouts[keys]
 
     def utterance(
-        self, record: Record, origin: str, *, audio: str, name: str, header: Header | None = None
+        self,
+        record: Record,
+        origin: str,
+        *,
+        audio: str,
+        name: str,
+        header: Header | None = None,
+        span: tuple[int, int] | None = None,
     ) -> Utterance:
         """Return the record's utterance, with what is wrong with it in `fault`. Its audio column is not read.
 
@@ -51,6 +60,7 @@ class RecordReader:
         utterance = Utterance(
             id=_label(row.get("id", "")),
             audio=audio,
+            span=span,
             text=None,
             speaker=_label(row.get("speaker", "")),
             language=_label(row.get("language", "")),
@@ -62,7 +72,7 @@ class RecordReader:
             if "channel" in row:
                 columns |= self._set_channel(utterance, row["channel"], layout)
             times = RowTimes(
-                self._options, layout, row, origin, header or partial(self._header, audio), self._has_fractions
+                self._options, layout, row, origin, header or partial(self._header, audio, span), self._has_fractions
             )
             columns |= _set_times(utterance, times)
         except ItemError as fault:

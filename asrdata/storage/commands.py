@@ -15,6 +15,11 @@ def command_output(command: str) -> bytes | memoryview:
         return b"" if is_empty else memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 
+def forget_output(command: str) -> None:
+    """Have the command run again when it is next needed, as what it reads may have changed."""
+    current_spool().drop([(command, None)])
+
+
 def _run(command: str) -> bytes:
     done = subprocess.run(command, shell=True, stdin=subprocess.DEVNULL, capture_output=True, check=False)
     if done.returncode:

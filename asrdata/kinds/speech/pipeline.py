@@ -2,8 +2,9 @@
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
+from copy import copy as shallow_copy
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from asrdata.augment.acoustics import Acoustics
 from asrdata.batching import Sizes
 from asrdata.corpora.manifest import Manifest
 from asrdata.corpora.scan import scan
+from asrdata.corpora.splits import Splits
 from asrdata.corpora.values import Column, require_column
 from asrdata.errors import ConfigError, DataError
 from asrdata.features.pipeline import FeaturePipeline, Statistics
@@ -177,6 +179,18 @@ class SpeechPipeline(TokenizingPipeline[SpeechSplit]):
         if self.splits.held_out() and entry in (training := self.entries("train")):
             return self.split(entry).wholes[training.index(entry)]
         return self.split(entry)
+
+    def over(self, splits: Sequence[SpeechSplit]) -> Self:
+        """Return a pipeline with the same inputs and ids, whose only splits are these, as test splits.
+
+        It reads each row once, so it builds no store.
+        """
+        _ = self.tokenizer, self.statistics, self._base_dim  # from this pipeline's splits, for the copy to keep
+        other = shallow_copy(self)
+        other.splits = Splits(test=[split.name for split in splits], columns=self.splits.columns)
+        other._opened, other._tokenized_splits = {split.name: split for split in splits}, {}
+        other.stores = self.stores if any(split.stand_in for split in splits) else None
+        return other
 
     def _reader(self, split: SpeechSplit) -> Reader:
         if split.wholes and (self.stores or not self.features.needs_audio):

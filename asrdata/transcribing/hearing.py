@@ -1,0 +1,103 @@
+"""What `task=transcribe` and `task=audit` share: from a job to what the model heard in each row."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+import torch
+
+from asrdata.config.settings import Settings
+from asrdata.corpora.splits import ROLES, Splits
+from asrdata.errors import ConfigError, DataError, check_range
+from asrdata.fingerprints import fingerprint
+from asrdata.kinds.speech.checks import check_files_exist
+from asrdata.kinds.speech.pipeline import SpeechPipeline
+from asrdata.kinds.speech.rows import SpeechSplit
+from asrdata.runtime.job import Job
+from asrdata.runtime.launch import needs_ranks, run_ranks
+from asrdata.runtime.model import Model, load_model
+from asrdata.runtime.summary import announce
+from asrdata.runtime.trainer import build_trainer
+from asrdata.transcribing.journal import Journal
+from asrdata.transcribing.pieces import cut_split
+from asrdata.transcribing.predicting import Heard, Predicting
+from asrdata.transcribing.transcriber import Hypothesis, Transcriber
+
+# For a model that takes any length. An audit cuts less readily, as it judges a whole row better than its pieces.
+_USUAL_SECONDS = {"transcribe": 30.0, "audit": 60.0}
+_JOURNAL_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Hearing:
+    pipeline: SpeechPipeline
+    model: str
+    splits: list[SpeechSplit]  # of pieces; each has one whole
+    heard: Heard
+
+    def rows(self, split: SpeechSplit) -> Iterator[tuple[int, list[tuple[int, Hypothesis]]]]:
+        """Yield the number of each row of the whole split, with the number and the hypothesis of its pieces."""
+        wholes = split.manifest.table.array("whole_rows").tolist()
+        for whole, pieces in groupby(range(len(split)), wholes.__getitem__):
+            yield whole, [(piece, self.heard[split.name, split.id(piece)]) for piece in pieces]
+
+
+def hear(job: Job, task: str, max_seconds: float | None, report: Callable[[Hearing], dict[str, Any]]) -> dict[str, Any]:
+    """Run the job's model over its splits, and return what `report` does, which only the first rank calls."""
+    trainer = build_trainer(job)
+    model = load_model(job.settings, (), task)
+    pipeline, recipe = model.data.pipeline, model.recipe
+    if not isinstance(pipeline, SpeechPipeline) or not isinstance(recipe, Transcriber):
+        raise ConfigError(
+            f"task={task} needs a speech recipe with a method transcribe(batch), and {type(recipe).__name__} has none."
+        )
+    longest = pipeline.features.padded_seconds
+    check_range("task.max_seconds", max_seconds, 0.5, longest or float("inf"))
+    longest = max_seconds or longest or _USUAL_SECONDS[task]
+    wholes = [pipeline.whole(entry) for entry in _chosen(job.settings, pipeline.splits, task)]
+    _check(wholes, pipeline, task)
+    splits = [cut_split(whole, longest, pipeline.cache, with_texts=task == "audit") for whole in wholes]
+    if not any(whole.stand_in for whole in wholes):
+        job.settings.ignored.add("store")
+    if not job.is_rank:
+        announce(job, pipeline.over(splits), ["predict"], trainer.num_devices * trainer.num_nodes)
+    if needs_ranks(trainer):
+        return run_ranks(job, trainer)
+    predicting = Predicting(recipe, pipeline, splits, Journal(job.folder / "heard" / _digest(model, job.settings)))
+    trainer.predict(predicting, return_predictions=False)
+    heard = predicting.heard()
+    if (missing := sum(map(len, splits)) - len(heard)) > 0:
+        raise ConfigError(f"The trainer's settings left {missing:,} rows out. Remove its limits on batches.")
+    return report(Hearing(pipeline, model.name, splits, heard)) if trainer.is_global_zero else {}
+
+
+def _chosen(settings: Settings, splits: Splits, task: str) -> list[str]:
+    """The splits that the user named, or else the corpus's. Of either, transcribing takes only the test splits."""
+    own = splits.all_entries()
+    by_role = {role: [entry for entry in splits.entries(role) if entry in own] for role in ROLES}
+    named = {role: entries for role, entries in by_role.items() if entries and f"corpus.{role}" in settings.given}
+    chosen = named or by_role
+    settings.ignored |= {"corpus.dev_fraction", "corpus.test_fraction", "corpus.split_by"}
+    if task == "transcribe" and chosen.get("test"):
+        settings.ignored |= {"corpus.train", "corpus.dev"}
+        return chosen["test"]
+    return list(dict.fromkeys(entry for entries in chosen.values() for entry in entries))
+
+
+def _check(wholes: list[SpeechSplit], pipeline: SpeechPipeline, task: str) -> None:
+    for whole in wholes:
+        if task == "transcribe" and (whole.stand_in or whole.manifest.holds_features):
+            raise ConfigError(f"task=transcribe needs the audio of {whole.name}. task=eval can score its features.")
+        if task == "audit" and not whole.manifest.has_text.any():
+            raise DataError(f"{whole.name} has no transcripts to audit. {whole.manifest.table.meta['untranscribed']}")
+        if not whole.stand_in:
+            check_files_exist(whole, pipeline.cache)
+
+
+def _digest(model: Model, settings: Settings) -> str:
+    """Of all that decides the answers, so that another model in the same folder starts afresh."""
+    tensors = (value for value in model.recipe.state_dict().values() if isinstance(value, torch.Tensor))
+    weights = [fingerprint(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy()) for tensor in tensors]
+    options = [settings.values["recipe"], settings.values["trainer"]["precision"], model.data.pipeline.saved_inputs()]
+    return fingerprint([_JOURNAL_VERSION, weights, options])

@@ -1,0 +1,86 @@
+"""The rows that a model is given: a split's own, with those that are too long cut into pieces."""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from asrdata.cache import Cache
+from asrdata.corpora.manifest import Manifest
+from asrdata.corpora.order import Columns
+from asrdata.corpora.subsets import write_subset
+from asrdata.fingerprints import fingerprint
+from asrdata.kinds.speech.rows import SpeechSplit
+from asrdata.kinds.speech.subsets import subset_split
+from asrdata.parallel import map_threads
+from asrdata.seeding import hash_text
+from asrdata.tables import Ragged, Table
+from asrdata.transcribing.cutting import quiet_cuts
+
+
+def cut_split(whole: SpeechSplit, max_seconds: float, cache: Cache, *, with_texts: bool) -> SpeechSplit:
+    """Return a subset of `whole` in which a long row `talk` has become `talk-0001`, `talk-0002` and so on.
+
+    `with_texts` keeps only the rows that have a transcript, and those that are not cut keep theirs.
+    """
+    manifest = whole.manifest
+    rows = np.flatnonzero(manifest.has_text) if with_texts else np.arange(len(manifest))
+    long = [] if whole.stand_in else rows[manifest.durations[rows] > max_seconds].tolist()
+    found = map_threads(partial(_cuts, manifest, max_seconds, cache), long, "Finding pauses", 1) if long else ()
+    cuts = dict(zip(long, found, strict=True))
+
+    def build(folder: Path) -> None:
+        pieces = (piece for row in rows.tolist() for piece in _pieces(manifest, row, cuts.get(row, [])))
+        chosen, ids, offsets, durations = zip(*pieces, strict=True)
+        texts = [manifest.texts.text(row) if with_texts and row not in cuts else "" for row in chosen]
+        changes: Columns = {
+            "ids": Ragged.from_strings(ids),
+            "id_hashes": np.array(list(map(hash_text, ids)), np.uint64),
+            "offsets": np.array(offsets, np.float64),
+            "durations": np.array(durations, np.float64),
+            "texts": Ragged.from_strings(texts),
+            "has_text": np.full(len(ids), with_texts),
+        }
+        write_subset(folder, [manifest], {0: np.array(chosen)}, changes)
+
+    folder = cache.folder("manifests", ["pieces", manifest.table.folder, list(cuts.items()), with_texts], build)
+    return subset_split(whole.name, Manifest(Table(folder)), [whole])
+
+
+def some_rows(split: SpeechSplit, rows: np.ndarray, cache: Cache) -> SpeechSplit:
+    if len(rows) == len(split):
+        return split
+    key = ["rows", split.manifest.table.folder, fingerprint(rows)]
+    folder = cache.folder("manifests", key, lambda folder: write_subset(folder, [split.manifest], {0: rows}))
+    return subset_split(split.name, Manifest(Table(folder)), [split])
+
+
+def row_key(manifest: Manifest, row: int) -> str:
+    """Changes with anything that a model's answer for the row depends on."""
+    place, stamp = manifest.place(row), []
+    for file in place.files():
+        with suppress(OSError, ValueError):
+            stamp += [(status := os.stat(file)).st_size, status.st_mtime_ns]  # noqa: PTH116 (a URL is no Path)
+    numbers = [str(column[row]) for column in (manifest.offsets, manifest.durations, manifest.channels)]
+    texts = [column.text(row) for column in (manifest.keys, manifest.languages, manifest.texts)]
+    return fingerprint([place.path, place.span, place.chunk, stamp, numbers, texts])
+
+
+def _cuts(manifest: Manifest, max_seconds: float, cache: Cache, row: int) -> list[float]:
+    key = [row_key(manifest, row), max_seconds]
+    return cache.value("cuts", key, lambda: quiet_cuts(manifest.clip(row), max_seconds))
+
+
+def _pieces(manifest: Manifest, row: int, cuts: list[float]) -> Iterator[tuple[int, str, float, float]]:
+    name, offset, duration = manifest.ids.text(row), float(manifest.offsets[row]), float(manifest.durations[row])
+    if not cuts:
+        yield row, name, offset, duration
+        return
+    offset = 0.0 if math.isnan(offset) else offset
+    for number, (start, end) in enumerate(pairwise([0.0, *cuts, duration]), 1):
+        yield row, f"{name}-{number:04}", round(offset + start, 6), round(end - start, 6)

@@ -1,0 +1,64 @@
+"""`transcripts.jsonl`: a manifest of what a model heard."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from asrdata.audio import MEDIA_SUFFIXES
+from asrdata.corpora.columns import NAMES
+from asrdata.disk import replacing
+from asrdata.errors import DataError
+from asrdata.fingerprints import fingerprint
+from asrdata.formats.delimited import column_key
+from asrdata.storage import Place, bare, read_bytes
+from asrdata.transcribing.hearing import Hearing
+
+_TAKEN = frozenset(name for names in NAMES.values() for name in names) | {"reference"}
+
+
+def transcript_rows(hearing: Hearing, audio_dir: Path) -> Iterator[dict[str, Any]]:
+    """Yield a row for each piece, in the corpus's order. An id that recurs is prefixed with its split."""
+    uses = Counter(name for _, name in hearing.heard)
+    for split in hearing.splits:
+        manifest, whole = split.manifest, split.wholes[0].manifest
+        for whole_row, pieces in hearing.rows(split):
+            audio = _audio(whole.place(whole_row), audio_dir)
+            further = {key: value for key, value in whole.columns(whole_row).items() if column_key(key) not in _TAKEN}
+            for row, said in pieces:
+                name, offset, channel = split.id(row), float(manifest.offsets[row]), int(manifest.channels[row])
+                known = {
+                    "channel": channel if channel >= 0 else "",
+                    "speaker": manifest.speakers.text(row),
+                    "language": manifest.languages.text(row) or said.language,
+                    "reference": whole.texts.text(whole_row) if len(pieces) == 1 else "",
+                }
+                own = {
+                    "id": name if uses[name] == 1 else f"{split.name}/{name}",
+                    "audio_filepath": audio,
+                    "offset": 0.0 if math.isnan(offset) else offset,
+                    "duration": float(manifest.durations[row]),
+                    "text": said.text,
+                    "confidence": round(said.confidence, 4),
+                    "model": hearing.model,
+                    "model_labelled": True,
+                } | {key: value for key, value in known.items() if value != ""}
+                yield own | {key: value for key, value in further.items() if key not in own}
+
+
+def _audio(place: Place, audio_dir: Path) -> str:
+    """Name the audio where it is. What no manifest can name, or only with a secret, is copied."""
+    is_chunked = place.chunk and place.chunk.shard.is_chunked_at(place.path)
+    if not (place.is_command or is_chunked or bare(place.path) != place.path):
+        return f"{place.path}:{place.span[0]}:{place.span[1]}" if place.span else place.path
+    suffix = Path(place.member or bare(place.path)).suffix.lower()
+    name = fingerprint([place.path, place.span, place.chunk]) + (suffix if suffix in MEDIA_SUFFIXES else ".wav")
+    if not (path := audio_dir.absolute() / name).exists():
+        try:
+            audio_dir.mkdir(exist_ok=True)
+            with replacing(path) as file:
+                file.write(read_bytes(place) or b"")
+        except OSError as error:
+            raise DataError(f"Cannot write {path}: {error.strerror}.") from None
+    return str(path)

@@ -1,0 +1,162 @@
+import random
+import signal
+from itertools import combinations, pairwise
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+from sharding import members_of, recordings, write_tar
+
+import asrdata
+from asrdata.audio import Clip
+from asrdata.errors import ConfigError, DataError
+from asrdata.recipes.ctc import Ctc
+from asrdata.scoring import Scoring
+from asrdata.transcribing.cutting import cheapest_cuts, quiet_cuts
+from asrdata.transcribing.suspects import disagreement
+from helpers import DDP, TINY, by_id, cli, job, read_jsonl, speak, write_jsonl, write_manifest
+
+
+@pytest.fixture(scope="module")
+def model(small, tmp_path_factory):
+    """Hardly trained, so that it babbles instead of saying nothing."""
+    folder = tmp_path_factory.mktemp("model")
+    job(folder, *small, *TINY, "trainer.max_steps=1", "recipe.learning_rate=1e-6", "features.normalize=global")
+    return [f"ckpt_path={folder}/checkpoints/best.ckpt", "trainer.accelerator=cpu"]
+
+
+def talk(rng, sentences, noise=0.0):
+    """Return the samples of sentences with pauses between them, and where the pauses are."""
+    pieces, pauses = [], []
+    for _ in range(sentences):
+        pieces.append(speak(rng, rng.randint(3, 5))[1] / 32768)
+        start = sum(map(len, pieces)) / 16000
+        pieces.append(np.zeros(rng.randint(6000, 12000)))
+        pauses.append((start - 0.2, start + len(pieces[-1]) / 16000))
+    samples = np.concatenate(pieces)
+    return samples + np.random.default_rng(0).normal(0, noise, len(samples)), pauses
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_cuts_are_the_cheapest_that_fit(seed):
+    costs = np.random.default_rng(seed).random(13)
+
+    def fits(cuts):
+        return all(2 <= b - a <= 5 for a, b in pairwise([0, *cuts, 13]))
+
+    allowed = (cuts for count in range(7) for cuts in combinations(range(1, 13), count) if fits(cuts))
+    assert cheapest_cuts(costs, 2, 5) == list(min(allowed, key=lambda cuts: costs[list(cuts)].sum()))
+
+
+@pytest.mark.parametrize("noise, bias, rate", [(0, 0, 16000), (0.02, 0, 11025), (0.002, 0.3, 16000)])
+def test_cuts_fall_into_pauses(tmp_path, noise, bias, rate):
+    samples, pauses = talk(random.Random(3), 14, noise)
+    soundfile.write(tmp_path / "a.wav", asrdata.audio.resample(samples, 16000, rate) + bias, rate, "FLOAT")
+    seconds = len(samples) / 16000 - 1.5
+    cuts = quiet_cuts(Clip(str(tmp_path / "a.wav"), 1.5, seconds), 6)
+    assert all(1 <= b - a <= 6 + 1e-9 for a, b in pairwise([0, *cuts, seconds]))
+    assert all(any(start < cut + 1.5 < end for start, end in pauses) for cut in cuts)
+
+
+def test_a_folder_becomes_a_manifest_that_trains(model, tmp_path):
+    write_manifest(tmp_path / "audio", "a", 3)
+    samples = talk(random.Random(0), 6)[0]
+    soundfile.write(tmp_path / "audio/talk.flac", samples, 16000)
+    corpus = ["corpus=folder", f"corpus.root={tmp_path}/audio"]
+    result = job(tmp_path / "out", "task=transcribe", "task.max_seconds=5", *model, *corpus)
+    rows = read_jsonl(path := tmp_path / "out/transcripts.jsonl")
+    assert (result["recordings"], result["cut"], result["utterances"]) == (4, 1, len(rows))
+    assert [row["id"] for row in rows[:5]] == ["a0", "a1", "a2", "talk-0001", "talk-0002"]
+    assert all(0 < r["confidence"] <= 1 and r["duration"] <= 5 and r["model"].endswith("best.ckpt") for r in rows)
+
+    again = ["corpus=manifest", f"corpus.test=[{path}]"]
+    waves = by_id(asrdata.load(*again, "features=waveform", "tokenizer=none").test_dataloader())
+    joined = np.concatenate([waves[row["id"]][:, 0] for row in rows[3:]])
+    assert np.array_equal(joined, soundfile.read(tmp_path / "audio/talk.flac")[0])
+    scores = job(tmp_path / "scored", "task=eval", *model, *again)["splits"]["transcripts"]
+    assert scores["word_errors"] == 0 < scores["words"]
+    assert job(tmp_path / "trained", "corpus=manifest", f"corpus.train=[{path}]", *TINY) is not None
+
+
+@pytest.mark.parametrize("name, mode, is_copied", [("a.tar", "w", False), ("a.tar.gz", "w:gz", True)])
+def test_audio_in_shards_can_be_read_from_the_manifest(model, tmp_path, name, mode, is_copied):
+    shard = write_tar(tmp_path / name, members_of(some := recordings(3)), mode)
+    corpus = ["corpus=webdataset", f"corpus.test=[{shard}]"]
+    job(tmp_path / "out", "task=transcribe", *model, *corpus)
+    path = tmp_path / "out/transcripts.jsonl"
+    assert [row["reference"] for row in read_jsonl(path)] == [one.text for one in some]
+    assert (tmp_path / "out/audio").exists() == is_copied
+    listed, stored = (
+        by_id(asrdata.load(*source, "corpus.train=[]", "tokenizer=none").test_dataloader())
+        for source in (["corpus=manifest", f"corpus.test=[{path}]"], corpus)
+    )
+    assert listed.keys() == stored.keys() and all(torch.equal(listed[name], stored[name]) for name in stored)
+
+
+def test_a_stopped_job_goes_on_with_more_ranks(model, small, tmp_path, monkeypatch):
+    command = ["task=transcribe", *model, "corpus.test=[train.jsonl]", "batching.eval_batch_size=2"]
+    job(tmp_path / "whole", *command)
+    transcribe, seen = Ctc.transcribe, []
+
+    def stopping(self, batch):
+        if len(seen) >= 8:
+            signal.raise_signal(signal.SIGTERM)
+        seen.extend(batch.ids)
+        return transcribe(self, batch)
+
+    monkeypatch.setattr(Ctc, "transcribe", stopping)
+    with pytest.raises(SystemExit, match="143"):
+        job(tmp_path / "job", *command)
+    (journal,) = tmp_path.glob("job/heard/*/*.jsonl")
+    journal.write_bytes(journal.read_bytes()[:-9])
+    done = cli(tmp_path, *command, *DDP, "trainer.devices=2", f"resume.dir={tmp_path}/job")
+    assert "7 of 23 rows are done" in done.output
+    assert sum(len(read_jsonl(path)) for path in journal.parent.iterdir() if path != journal) == 16
+    whole, resumed = (read_jsonl(tmp_path / name / "transcripts.jsonl") for name in ("whole", "job"))
+    assert resumed == [row | {"confidence": pytest.approx(row["confidence"], abs=2e-4)} for row in whole]
+
+
+def test_changed_audio_is_heard_again(model, tmp_path):
+    write_manifest(tmp_path / "audio", "a", 2)
+    command = ["task=transcribe", *model, "corpus=folder", f"corpus.root={tmp_path}/audio"]
+    job(tmp_path / "out", *command)
+    before = read_jsonl(tmp_path / "out/transcripts.jsonl")
+    soundfile.write(tmp_path / "audio/a1.wav", soundfile.read(tmp_path / "audio/a1.wav")[0][::-1], 16000)
+    for _ in range(2):  # the second time nothing is left to do
+        job(tmp_path / "out", *command)
+        after = read_jsonl(tmp_path / "out/transcripts.jsonl")
+        assert after[0] == before[0] and after[1]["text"] != before[1]["text"]
+
+
+def test_an_audit_ranks_changed_transcripts_first_and_excludes_them(model, tmp_path):
+    job(tmp_path / "heard", "task=transcribe", *model, "corpus.test=[train.jsonl]")
+    rows = read_jsonl(tmp_path / "heard/transcripts.jsonl")
+    rows[3]["text"], rows[7]["text"] = rows[7]["text"], rows[3]["text"]
+    rows[9] |= {"id": "<b>9", "text": "<script>alert(1)</script> " * 9}
+    rows[11]["text"] = None
+    corpus = ["corpus=manifest", f"corpus.train=[{write_jsonl(tmp_path / 'rows.jsonl', rows)}]"]
+    result = job(tmp_path / "audit", "task=audit", "task.threshold=1e-6", *model, *corpus, "corpus.exclude=[train0]")
+    ranked = read_jsonl(tmp_path / "audit/suspects.jsonl")
+    assert (result["utterances"], result["untranscribed"], result["excluded"]) == (21, 1, 3)
+    assert ranked[0]["id"] == "<b>9" and {row["id"] for row in ranked[1:3]} == {"train3", "train7"}
+    assert (tmp_path / "audit/exclude.txt").read_text().split() == [*(row["id"] for row in ranked[:3]), "train0"]
+    page = (tmp_path / "audit/audit.html").read_text()
+    assert page.count("<audio") == 3 and "<del>" in page and "<script" not in page and "<b>" not in page
+
+
+def test_missing_words_weigh_more_than_misheard_ones():
+    heard, scoring = "the ship sailed at dawn with forty men aboard", Scoring(normalizer="plain")
+    texts = ["The ship sailed at dawn, with forty men aboard.", heard.replace("sailed at", "sales ad"), heard[:-11], ""]
+    scores = [disagreement(text, heard, None, scoring) for text in texts]
+    assert scores[0] == 0 and scores == sorted(set(scores)) and scores[-1] < 1
+
+
+@pytest.mark.parametrize(
+    "overrides, message",
+    [(["ckpt_path=null"], "task=audit needs ckpt_path"), (["task.threshold=40"], "between 0 and 1"), ([], "no transc")],
+)
+def test_an_audit_that_cannot_be_done_says_why(model, tmp_path, overrides, message):
+    write_manifest(tmp_path, "a", 1)
+    with pytest.raises((ConfigError, DataError), match=message):
+        job(tmp_path / "out", "task=audit", *model, "corpus=folder", f"corpus.root={tmp_path}", *overrides)
