@@ -3,12 +3,12 @@
 import argparse
 import json
 import random
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
+from asrdata.config.compose import compose
 from asrdata.corpora import LibriSpeech
+from asrdata.runtime.job import Job, run_job
 
 # The share of the words that a cut keeps, and the number of words that are added to a row of n.
 SEVERITIES = {
@@ -51,10 +51,10 @@ def main() -> None:
         for (name, _), spoiled in trials.items():
             lines = (json.dumps(row | {"text": spoiled.get(row["id"], row["text"])}) + "\n" for row in rows)
             Path(folder, "rows.jsonl").write_text("".join(lines))
-            job = ["task=audit", f"experiment={options.experiment}", "task.shown=0", f"hydra.run.dir={folder}/job"]
+            job = ["task=audit", f"experiment={options.experiment}", "task.shown=0"]
             corpus = ["corpus=manifest", f"corpus.train=[{folder}/rows.jsonl]"]
-            subprocess.run([sys.executable, "-m", "asrdata", *job, *corpus], check=True, capture_output=True)
-            worst = Path(folder, "job/suspects.jsonl").read_text().splitlines()[: len(spoiled)]
+            run_job(Job(compose(*job, *corpus), Path(folder)))
+            worst = Path(folder, "suspects.jsonl").read_text().splitlines()[: len(spoiled)]
             found.setdefault(name, []).append(sum(json.loads(line)["id"] in spoiled for line in worst))
     for name, counts in found.items():
         print(f"{name}: {counts} of {len(rows) // 10}, {sum(counts) / len(counts) / (len(rows) // 10):.0%} in all")
