@@ -22,7 +22,7 @@ from helpers import DDP, TINY, by_id, cli, job, read_jsonl, speak, write_jsonl, 
 def model(small, tmp_path_factory):
     """Hardly trained, so that it babbles instead of saying nothing."""
     folder = tmp_path_factory.mktemp("model")
-    job(folder, *small, *TINY, "trainer.max_steps=1", "recipe.learning_rate=1e-6", "features.normalize=global")
+    job(folder, *small, *TINY, "recipe.learning_rate=1e-6", "features.normalize=global")
     return [f"ckpt_path={folder}/checkpoints/best.ckpt", "trainer.accelerator=cpu"]
 
 
@@ -110,7 +110,7 @@ def test_a_stopped_job_goes_on_with_more_ranks(model, small, tmp_path, monkeypat
         job(tmp_path / "job", *command)
     (journal,) = tmp_path.glob("job/heard/*/*.jsonl")
     journal.write_bytes(journal.read_bytes()[:-9])
-    done = cli(tmp_path, *command, *DDP, "trainer.devices=2", f"resume.dir={tmp_path}/job")
+    done = cli(tmp_path, *command, *DDP, "trainer.devices=2", f"hydra.run.dir={tmp_path}/job")
     assert "7 of 23 rows are done" in done.output
     assert sum(len(read_jsonl(path)) for path in journal.parent.iterdir() if path != journal) == 16
     whole, resumed = (read_jsonl(tmp_path / name / "transcripts.jsonl") for name in ("whole", "job"))
