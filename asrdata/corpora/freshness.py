@@ -14,10 +14,11 @@ from pathlib import Path
 import xxhash
 
 from asrdata.audio import MEDIA_SUFFIXES
-from asrdata.cache import Cache, write_json
+from asrdata.cache import Cache
 from asrdata.corpora.corpus import NamesSources, WalksFolders
 from asrdata.corpora.listing import Listing
 from asrdata.corpora.manifest import Manifest
+from asrdata.disk import write_json
 from asrdata.errors import DataError
 from asrdata.fingerprints import fingerprint
 from asrdata.parallel import chunks, map_threads, progress

@@ -63,7 +63,7 @@ def scan(listing: Listing, cache: Cache, *, text_only: bool = False) -> Manifest
     The listing is read again unless the corpus names its `sources` or `folders`, and the headers are read again
     if `survey` finds that a file has changed. With `text_only`, audio is neither needed nor opened.
     """
-    listed = _list(listing, cache, text_only)
+    listed = listed_rows(listing, cache, text_only)
     if text_only or not (unmeasured := np.isnan(listed.durations) & (listed.frames == 0)).any():
         return listed
     found = audio_survey(listed, cache, listing.recheck)
@@ -100,7 +100,7 @@ def first_duplicate(hashes: np.ndarray) -> int | None:
     return int(repeats.min()) if len(repeats) else None
 
 
-def _list(listing: Listing, cache: Cache, text_only: bool) -> Manifest:
+def listed_rows(listing: Listing, cache: Cache, text_only: bool) -> Manifest:
     corpus = listing.corpus
     excluded: list[str] = []
     warnings: list[str] = []

@@ -43,7 +43,9 @@ def stamp(path: str | Path) -> Stamp:
         raise NotThere(f"{sealed(str(path))} is a folder, not a file.")
     if info["size"] is None:
         raise DataError(f"The server of {sealed(str(path))} does not give its size. Download it, and use the copy.")
-    return Stamp(info["size"], next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), ""))
+    return Stamp(
+        info["size"], next((str(info[key]) for key in _VERSION_KEYS if info.get(key) not in (None, "", '""')), "")
+    )
 
 
 def local_stamp(status: os.stat_result) -> Stamp:

@@ -21,6 +21,7 @@ from filelock import FileLock, Timeout
 
 from asrdata.errors import ConfigError, DataError, ItemError
 from asrdata.fingerprints import fingerprint
+from asrdata.locks import locked
 from asrdata.storage.place import Chunk
 from asrdata.storage.unpacking import unpack
 
@@ -106,7 +107,10 @@ class Spool:
     @contextmanager
     def _writing(self, name: str) -> Iterator[None]:
         self.claim()
-        with self._errors(), FileLock(f"{name}.lock").acquire(poll_interval=_POLL_SECONDS):
+        with (
+            self._errors(),
+            locked(f"{name}.lock", "fetching that chunk", quiet_seconds=60, poll_seconds=_POLL_SECONDS),
+        ):
             yield
 
     @contextmanager

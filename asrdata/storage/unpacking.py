@@ -106,7 +106,7 @@ def arrow_errors(path: str) -> Iterator[None]:
     pyarrow = import_extra("pyarrow", "shards")
     try:
         yield
-    except (pyarrow.ArrowException, OSError) as error:
+    except (pyarrow.ArrowException, OSError, EOFError) as error:
         raise damaged(path, error) from None
 
 

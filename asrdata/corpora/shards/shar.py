@@ -43,7 +43,7 @@ class Shar(Sharded):
             members = {row.member.rpartition(".")[0]: (row, chunk) for row, chunk in shard.rows()}
             made = []
             for number, cut in read_json_lines(cuts):
-                made.append(utterance := _utterance(cut, f"{cuts}:{number}"))
+                made.append(utterance := LhotseCuts().utterance(_as_files(cut), f"{cuts}:{number}"))
                 if utterance.id in members:
                     shard.place(utterance, *members.pop(utterance.id))
                     utterance.offset = utterance.offset or None  # a member is its whole cut
@@ -77,12 +77,3 @@ def _as_files(cut: dict[str, Any] | DataError) -> dict[str, Any] | DataError:
             if source["type"] == "shar":
                 source["type"] = "file"
     return cut
-
-
-def _utterance(cut: dict[str, Any] | DataError, origin: str) -> Utterance:
-    try:
-        return bad_row(cut, origin) if isinstance(cut, DataError) else LhotseCuts()._utterance(_as_files(cut), origin)
-    except DataError as error:
-        return bad_row(error, origin)
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
-        return bad_row(DataError(f"{origin}: expected a lhotse cut with a recording, but {error!r}."), origin)

@@ -11,10 +11,10 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from asrdata.corpora.shards.index import read_index
+from asrdata.disk import replacing
 from asrdata.errors import DataError
+from asrdata.locks import locked
 from asrdata.storage import is_file, is_url, open_binary, parent_of
 from asrdata.storage.remote import NotThere, request
 from asrdata.storage.urls import is_http
@@ -46,9 +46,8 @@ def publish(local: Path, shared: str) -> None:
             _put(shared, local.read_bytes())
         else:
             Path(shared).parent.mkdir(parents=True, exist_ok=True)
-            partial = Path(f"{shared}.{uuid.uuid4().hex}.partial")
-            shutil.copyfile(local, partial)
-            partial.replace(shared)
+            with replacing(Path(shared)) as file:
+                file.write(local.read_bytes())
     except (OSError, DataError) as error:
         log.warning("An index could not be kept in corpus.index_dir, %s: %s", parent_of(shared), error)
 
@@ -69,7 +68,7 @@ def _turn(shared: str) -> AbstractContextManager[object]:
     if is_url(shared):
         return ExitStack() if is_http(shared) else _lease(shared)
     Path(shared).parent.mkdir(parents=True, exist_ok=True)
-    return FileLock(f"{shared}.lock")
+    return locked(f"{shared}.lock", "building that index", quiet_seconds=5)
 
 
 @contextmanager
@@ -86,7 +85,7 @@ def _lease(shared: str) -> Iterator[None]:
             time.sleep(_BEAT_SECONDS / 20)  # for a rival's write to land
             continue
         if seen is None:
-            log.info("Waiting for another job, which is building %s", shared)
+            log.warning("Waiting for another job, which is building %s", shared)
         if holder != seen:
             seen, since = holder, time.monotonic()
         time.sleep(_BEAT_SECONDS / 4)
