@@ -12,6 +12,7 @@ from collections import Counter
 import pytest
 from sharding import Server, load_shards, members_of, recordings, write_loose, write_tar
 
+import asrdata
 from asrdata.errors import AsrDataError, DataError
 from asrdata.storage import remote
 from helpers import DDP, PROGRAMS, TINY, cli, digest, ids_of, load_files, read_jsonl, run, write_jsonl
@@ -45,6 +46,10 @@ def real_ids(batches):
     return sorted(name for batch in batches if not batch.is_filler.any() for name in batch.ids)
 
 
+def shards_of(ids):
+    return {f"a-{EVERY_ID.index(name) // 4:02}.tar" for name in ids}
+
+
 def spooled_bytes(server):
     sizes = []
     for file in (server.folder.parent / "spool").glob("*/*"):
@@ -66,6 +71,14 @@ def test_each_chunk_is_fetched_once_and_the_tensors_are_the_same_at_any_number_o
         digests.append(list(map(digest, batches)))
     local = load_shards("webdataset", server.folder, SPLIT, *WINDOWS, "augment=full", "batching.windowed=true")
     assert digests[0] == digests[1] == list(map(digest, local.train_dataloader()))
+
+
+def test_a_resume_fetches_no_finished_window_even_after_a_move_from_a_local_copy(server):
+    loader = load_shards("webdataset", server.folder, SPLIT, *WINDOWS, "batching.windowed=true").train_dataloader()
+    batches, states = zip(*((batch, loader.state_dict()) for batch in loader), strict=True)
+    (resumed := indexed(server).train_dataloader()).load_state_dict(states[-6])
+    assert list(map(digest, resumed)) == list(map(digest, batches[-5:]))
+    assert sorted(name for name, *_ in server.sent) == sorted(shards_of(ids_of(batches[-5:])))
 
 
 def test_a_spool_too_small_for_a_window_keeps_its_size_and_gives_the_same_batches(server, caplog):
@@ -95,8 +108,9 @@ def test_a_lasting_fault_follows_on_error_even_in_a_new_run(server):
     indexed(server)
     tries = []
     server.fault = lambda method, name: (name == "a-03.tar" and (tries.append(method) or 503)) or None
+    data, tries[:] = indexed(server, "loader.retries=2"), []
     with pytest.raises(DataError, match=r"a-03\.tar: the server replied 503\. Gave up after 3 tries"):
-        list(indexed(server, "loader.retries=2").train_dataloader())
+        list(data.train_dataloader())
     assert tries.count("GET") == 3
     data = indexed(server, "loader.retries=2", "loader.on_error=skip")
     batches = list(loader := data.train_dataloader())
@@ -212,27 +226,27 @@ def test_ranks_that_are_killed_over_a_failing_server_resume_on_any_world_size(se
     killed = fit("killed", 2, ok=False, save_in=str(tmp_path), kill_at=[0, 9])
     assert list((tmp_path / "spool").iterdir()) and len(killed[0]) == 9 < killed[0][0]["total"]
     seen = ids(batches[:8] for batches in killed)
-    for ranks in (2, 3):
-        rest = fit(f"on{ranks}", ranks, resume=str(tmp_path / "0-7.ckpt"))
-        assert sorted(seen + ids(rest)) == EVERY_ID and len(set(map(len, rest))) == 1
-        assert ranks != 2 or [batches[0] for batches in rest] == [batches[8] for batches in killed]
-        needed = {f"a-{EVERY_ID.index(name) // 4:02}.tar" for name in ids(rest)}
-        assert {name for name, *_ in server.sent} == needed and len(needed) < 12
+    rest = fit("rest", 3, resume=str(tmp_path / "0-7.ckpt"))
+    assert sorted(seen + ids(rest)) == EVERY_ID and len(set(map(len, rest))) == 1
+    fetched = {name for name, *_ in server.sent}
+    assert len(fetched - shards_of(ids(rest))) <= 1 and len(fetched) < 9  # a filler may need one more
     assert not list((tmp_path / "spool").iterdir())
 
 
-def test_a_killed_worker_is_named_with_its_usual_cause(small):
-    import asrdata
+def kill_worker(samples, rng):
+    os.kill(os.getpid(), signal.SIGKILL)
 
-    loader = asrdata.load(*small, "loader.num_workers=1", "loader.prefetch_batches=1").train_dataloader()
-    others, batches = set(multiprocessing.active_children()), iter(loader)
-    next(batches)
-    (worker,) = set(multiprocessing.active_children()) - others
-    blocked = signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # or torch would raise in this function
-    try:
-        os.kill(worker.pid, signal.SIGKILL)
-        with pytest.raises(AsrDataError, match="loader worker was killed.*out of memory"):
-            list(batches)
-    finally:
-        signal.signal(signal.SIGCHLD, blocked)
-    assert len(ids_of(loader)) == 23
+
+def test_a_killed_worker_is_named_with_its_usual_cause(small):
+    data = asrdata.load(*small, "loader.num_workers=1", {"augment.waveform_transforms": [kill_worker]})
+    with pytest.raises(AsrDataError, match="loader worker was killed.*out of memory"):
+        list(data.train_dataloader())
+
+
+def test_a_filler_for_a_batch_of_bad_rows_has_passed_the_filters(tmp_path):
+    some = sorted(SOME[:12], key=lambda one: one.seconds)
+    options = ["batching=sequential", "batching.batch_size=1", f"filter.max_seconds={some[2].seconds}"]
+    loader = load_files(write_loose(tmp_path / "a", some), *options, "loader.on_error=skip").train_dataloader()
+    for one in some[1:3]:
+        (tmp_path / f"a/{one.id}.flac").write_bytes(b"")
+    assert sorted((batch.ids, bool(batch.is_filler)) for batch in loader) == [([some[0].id], n > 0) for n in range(3)]

@@ -1,6 +1,6 @@
 """What runs in a worker."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from asrdata.batching.plan import Request
@@ -24,12 +24,11 @@ class Fetched(Tensors):
 class Fetcher:
     """The DataLoader's dataset, indexed by requests.
 
-    Where `max_skipped` is set, bad rows are left out. A batch with no good row becomes a filler, so the
-    rank still takes its step.
+    With `may_skip`, bad rows are left out, and there is no batch if all are bad.
     """
 
     source: Source
-    max_skipped: int | None
+    may_skip: bool
     access: Access
 
     def __getitem__(self, request: Request) -> Fetched:
@@ -44,23 +43,18 @@ class Fetcher:
             try:
                 return Fetched(batch=self.source.load(request))
             except DataError:
-                if self.max_skipped is None:
+                if not self.may_skip:
                     raise
-                return self._without_bad_rows(request, self.max_skipped)
+                return self._without_bad_rows(request)
         except AsrDataError as error:
             return Fetched(error=error)
 
-    def _without_bad_rows(self, request: Request, max_skipped: int) -> Fetched:
+    def _without_bad_rows(self, request: Request) -> Fetched:
         faults = [self._fault(request.only([place])) for place in range(len(request.rows))]
         skipped = {self.source.rows.id(row): fault for row, fault in zip(request.rows, faults, strict=True) if fault}
         if good := [place for place, fault in enumerate(faults) if not fault]:
             return Fetched(batch=self.source.load(request.only(good)), skipped=skipped)
-        for distance in range(1, max_skipped + 2):
-            row = (request.rows[0] + distance) % len(self.source.rows)
-            filler = replace(request.only([0]), rows=[row], is_filler=True)
-            if not self._fault(filler):
-                return Fetched(batch=self.source.load(filler), skipped=skipped)
-        raise DataError(f"{faults[0]} The rows after it are bad too, so loader.on_error=skip gives up.")
+        return Fetched(skipped=skipped)
 
     def _fault(self, request: Request) -> str:
         try:

@@ -10,6 +10,8 @@ import os
 import weakref
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
+from dataclasses import replace
+from itertools import chain, islice
 from typing import Any
 
 import torch
@@ -57,12 +59,29 @@ class Loader:
         self._idle.clear()
 
     def _batches(self, plan: Schedule) -> Iterator[Any]:
+        spare = None
         with closing(self._fetch(plan, self._ranks()[0])) as results:
             for fetched in results:
                 if fetched.error:
                     raise fetched.error
                 self._count(fetched.skipped or {})
+                if fetched.batch is None:
+                    spare, fetched = self._filler(chain(filter(None, [spare]), self._spares(plan)), fetched)
                 yield self.source.receive(fetched.batch)
+
+    def _spares(self, plan: Schedule) -> Iterator[Request]:
+        """Yield requests to take a filler from. They are a plan's, so their rows have passed the filters."""
+        rank, world_size = self._ranks()
+        return chain.from_iterable(plan.requests((rank + other) % world_size) for other in range(world_size))
+
+    def _filler(self, spares: Iterator[Request], empty: Fetched) -> tuple[Request, Fetched]:
+        """Stand in for a batch with no good row, so that the rank still takes its step."""
+        rows = (request.only([place]) for request in spares for place in range(len(request.rows)))
+        for request in islice(rows, 2 * self.settings.max_skipped + 1):
+            if (fetched := self._fetcher[replace(request, is_filler=True)]).batch is not None:
+                return request, fetched
+        cause = next(iter((empty.skipped or {}).values()))
+        raise DataError(f"{cause} The rows tried in its place are bad too, so loader.on_error=skip gives up.")
 
     def _fetch(self, plan: Schedule, rank: int) -> Generator[Fetched, None, None]:
         if not self.source.places:
@@ -109,7 +128,7 @@ class Loader:
     @property
     def _fetcher(self) -> Fetcher:
         may_skip = self.source.training and self.settings.on_error == "skip"
-        return Fetcher(self.source, self.settings.max_skipped if may_skip else None, self.settings.access())
+        return Fetcher(self.source, may_skip, self.settings.access())
 
     @property
     def _pins(self) -> bool:

@@ -104,6 +104,8 @@ def _status(error: BaseException) -> int:
     response = getattr(error, "response", None)
     if isinstance(response, dict):
         return int(response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0))
+    if type(error).__module__ == "aiohttp.http_exceptions":  # its parser's own 400 for a body that is cut short
+        return 0
     found = getattr(error, "status", None) or getattr(error, "code", None), getattr(response, "status_code", None)
     return next((status for status in found if isinstance(status, int) and status >= 300), 0)
 
@@ -128,6 +130,9 @@ def _connect(scheme: str, seconds: float) -> Any:
             "client_kwargs": {"timeout": timeout, "trust_env": True} | own.get("client_kwargs", {}),
             "headers": {"Accept-Encoding": "identity"} | own.get("headers", {}),
         }
+    elif scheme == "s3":  # or botocore's own tries would multiply ours
+        own = fsspec.config.conf.get(scheme, {}).get("config_kwargs", {})
+        options = {"config_kwargs": {"retries": {"total_max_attempts": 1}, "max_pool_connections": 64} | own}
     try:
         filesystem = fsspec.filesystem(scheme, skip_instance_cache=True, **options)
     except (ImportError, ValueError) as error:

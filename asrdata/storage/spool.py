@@ -10,7 +10,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from multiprocessing.util import Finalize
@@ -88,7 +88,9 @@ class Spool:
             return self._publish(partial)
 
     def would_evict_for(self, path: str, chunk: Chunk) -> bool:
-        return not Path(self._file(path, chunk)).exists() and self._reserved() + chunk.unpacked > self.limit
+        file = Path(self._file(path, chunk))
+        is_here = file.exists() or file.with_suffix(".partial").exists() or file.exists()  # it may just be renamed
+        return not is_here and self._reserved() + chunk.unpacked > self.limit
 
     def keep(self, chunks: Iterable[tuple[str, Chunk]]) -> None:
         """Make these the last to go."""
@@ -97,8 +99,9 @@ class Spool:
                 os.utime(self._file(*chunk))
 
     def drop(self, chunks: Iterable[tuple[str, Chunk]]) -> None:
-        for chunk in chunks:
-            _remove(Path(self._file(*chunk)))
+        if files := [Path(self._file(*chunk)) for chunk in chunks]:
+            with suppress(OSError), self._room():
+                self._set_reserved(self._reserved() - sum(map(_remove, files)))
 
     def forget_failures(self) -> None:
         for failure in self.folder.glob("*.failed"):
@@ -125,7 +128,7 @@ class Spool:
 
     def _publish(self, partial: Path) -> BinaryIO:
         reader = partial.open("rb", buffering=0)
-        with FileLock(self.folder / "room.lock").acquire(poll_interval=_POLL_SECONDS):
+        with self._room():
             partial.replace(partial.with_suffix(".chunk"))
         return reader
 
@@ -166,12 +169,12 @@ class Spool:
             raise ConfigError(f"A chunk of {path} needs {size / 1e9:.3g} GB in the spool. Raise loader.spool_gb.")
         partial.unlink(missing_ok=True)
         while True:
-            with FileLock(self.folder / "room.lock").acquire(poll_interval=_POLL_SECONDS):
+            with self._room():
                 used, free = self._reserved(), shutil.disk_usage(self.folder).free
                 if used + size > self.limit or free < size + _SPARE_DISK_BYTES:
                     used = self._evict(self.limit - size, size + _SPARE_DISK_BYTES - free)
                 if used + size <= self.limit:
-                    (self.folder / "reserved").write_text(str(used + size))
+                    self._set_reserved(used + size)
                     out = partial.open("wb")
                     out.truncate(size)
                     return out
@@ -183,8 +186,13 @@ class Spool:
             return int((self.folder / "reserved").read_text())
         except FileNotFoundError:
             return 0
-        except ValueError:  # it is being written, or its writer was killed
-            return self.limit
+
+    def _set_reserved(self, size: int) -> None:
+        (new := self.folder / "reserved.new").write_text(str(size))
+        new.replace(self.folder / "reserved")
+
+    def _room(self) -> AbstractContextManager[object]:
+        return FileLock(self.folder / "room.lock").acquire(poll_interval=_POLL_SECONDS)
 
     def _evict(self, most: int, disk_shortfall: int) -> int:
         """Delete the oldest chunks until at most `most` bytes are held, and return how many are."""
@@ -223,12 +231,16 @@ def _remove_abandoned(partial: Path) -> bool:
     return False
 
 
-def _remove(file: Path) -> None:
-    """The lock goes too, unless someone is fetching the chunk again."""
+def _remove(file: Path) -> int:
+    """Return the bytes freed. The lock goes too, unless someone is fetching the chunk again."""
+    size = 0
     with suppress(OSError):
+        status = file.stat()
         file.unlink()
+        size = status.st_size
         with FileLock(lock := file.with_suffix(".chunk.lock"), timeout=0):
             lock.unlink()
+    return size
 
 
 def _delete(folder: Path) -> None:
