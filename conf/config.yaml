@@ -12,6 +12,7 @@ defaults:
   - store: none
   - recipe: ctc
   - trainer: default
+  - logger: csv
   # These three may change the choices above them.
   - corpus: demo
   - data: speech
@@ -239,10 +240,10 @@ trainer:
   overfit_batches: null
   fast_dev_run: null
   log_every_n_steps: null
-  logger: null # null writes metrics.csv
+  logger: null # null follows the logger group; false logs nothing
   callbacks: null
   enable_checkpointing: null
-  enable_progress_bar: null
+  enable_progress_bar: null # null: only in a terminal
   enable_model_summary: null
   deterministic: null
   benchmark: null

@@ -43,6 +43,7 @@ class Recipe(LightningModule, ABC):
         self.scores: dict[str, dict[str, float]] = {}
         self.transcripts: list[dict[str, str]] = []  # further rows for hypotheses.jsonl, which a subclass may add
         self.dev_objective: float | None = None
+        self._rate_now = 0.0
         self._metrics: dict[str | None, Metric] = {}
         self._losses: list[MeanLoss] = []  # in a list, so that it is no submodule
 
@@ -78,15 +79,21 @@ class Recipe(LightningModule, ABC):
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         # Dropout too is a function of the position, so that a resumed run ends with the same weights.
         torch.manual_seed(key_seed(self.seed, "model", self.current_epoch, batch_idx, self.global_rank))
+        self._rate_now = self.learning_rate * self._rate(batch_idx)
         for group in self.trainer.optimizers[0].param_groups:
-            group["lr"] = self.learning_rate * self._rate(batch_idx)
+            group["lr"] = self._rate_now
 
     def training_step(self, batch: Any, batch_idx: int) -> torch.Tensor:
         # A filler batch still runs backward, as the other ranks wait for its gradients, but adds nothing.
         loss = self.loss(batch) * ~batch.is_filler.all()
         rows = int((~batch.is_filler).sum())
         self.log("train/loss", loss, prog_bar=True, on_step=False, on_epoch=True, batch_size=rows, sync_dist=True)
+        self.log("learning_rate", self._rate_now, on_step=True, on_epoch=False)
         return loss
+
+    def on_train_epoch_end(self) -> None:
+        if self._rate_now:  # an epoch may be shorter than the Trainer's `log_every_n_steps`
+            self.log("learning_rate", self._rate_now, sync_dist=True, reduce_fx="max")
 
     def on_validation_epoch_start(self) -> None:
         self._begin(self.trainer.val_dataloaders)

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.nn.functional import ctc_loss
 from torchmetrics import Metric
@@ -15,6 +16,8 @@ from asrdata.recipes.base import Recipe
 from asrdata.recipes.encoder import Encoder
 from asrdata.recipes.strides import small_encoder
 from asrdata.text import Tokenizer
+from asrdata.transcribing import Hypothesis
+from asrdata.transcribing.ctc import ctc_doubts
 
 
 class CtcRecipe(Recipe):
@@ -42,13 +45,18 @@ class CtcRecipe(Recipe):
     def evaluate(self, batch: SpeechBatch) -> tuple[list[str]]:
         logits, lengths = self(batch.features, batch.feature_lengths)
         self.note_losses(batch, self._row_losses(batch, logits, lengths), batch.label_lengths)
-        if self.tokenizer.eos_id is not None:  # never a label, and it would cut the hypothesis short
-            logits[..., self.tokenizer.eos_id] = -float("inf")
-        paths = zip(logits.argmax(-1).tolist(), lengths.tolist(), strict=True)
-        hypotheses = [
-            " ".join(self.tokenizer.decode(path[:length], collapse_repeats=True).split()) for path, length in paths
-        ]
-        return (hypotheses,)
+        return (self._decode(logits, lengths),)
+
+    def transcribe(self, batch: SpeechBatch) -> list[Hypothesis]:
+        """The confidence is the geometric mean probability of the best path's labels, or of its blanks if none."""
+        logits, lengths = self(batch.features, batch.feature_lengths)
+        doubts, texts = ctc_doubts(logits, lengths, batch, self.tokenizer), self._decode(logits, lengths)
+        best, ids = logits.float().log_softmax(-1).max(-1)
+        is_real = torch.arange(ids.shape[1], device=ids.device) < lengths[:, None]
+        is_label = is_real & (ids != self.blank_id)
+        counted = torch.where(is_label.any(1, keepdim=True), is_label, is_real)
+        confidences = (best.where(counted, 0).sum(1) / counted.sum(1).clamp_min(1)).exp().tolist()
+        return [Hypothesis(t, c, doubt=d) for t, c, d in zip(texts, confidences, doubts, strict=True)]
 
     def objective(self, scores: dict[str, float]) -> float:
         return scores["wer"]
@@ -59,9 +67,18 @@ class CtcRecipe(Recipe):
 
     def _row_losses(self, batch: SpeechBatch, logits: Tensor, lengths: Tensor) -> Tensor:
         log_probabilities = logits.float().log_softmax(-1).transpose(0, 1)
-        return ctc_loss(
-            log_probabilities, batch.tokens, lengths, batch.label_lengths, self.blank_id, "none", zero_infinity=True
-        )
+        # CUDA's has no deterministic gradient, and older torch has none on MPS.
+        is_here = logits.device.type == "cuda" and not torch.are_deterministic_algorithms_enabled()
+        arguments = (log_probabilities, batch.tokens, lengths, batch.label_lengths)
+        scores, tokens, frames, labels = (tensor if is_here else tensor.cpu() for tensor in arguments)
+        return ctc_loss(scores, tokens, frames, labels, self.blank_id, "none", zero_infinity=True).to(logits.device)
+
+    def _decode(self, logits: Tensor, lengths: Tensor) -> list[str]:
+        """Return the best paths' texts. It rules out the eos in `logits`."""
+        if self.tokenizer.eos_id is not None:  # never a label, and it would cut the hypothesis short
+            logits[..., self.tokenizer.eos_id] = -float("inf")
+        paths = zip(logits.argmax(-1).tolist(), lengths.tolist(), strict=True)
+        return [" ".join(self.tokenizer.decode(path[:n], collapse_repeats=True).split()) for path, n in paths]
 
 
 class Ctc(CtcRecipe):

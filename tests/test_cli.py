@@ -24,7 +24,7 @@ def test_the_demo_learns(tmp_path):
         "size 80",
         "vocabulary",
         "unknown tokens",
-        "/32",
+        "32 steps",
     ):
         assert label in done.output
     rows = [row for row in read_jsonl(done.folder / "hypotheses.jsonl") if row["split"] == "test"]

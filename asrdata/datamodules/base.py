@@ -2,12 +2,16 @@
 
 from contextlib import suppress
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, ClassVar, Generic, TypeVar
+
+import pytorch_lightning
 
 from asrdata.corpora.splits import ROLES
 from asrdata.datamodules import progress
 from asrdata.datamodules.either import EitherDataModule
 from asrdata.datamodules.ranks import agree, is_distributed, rank_and_world_size
+from asrdata.datamodules.shares import end_and_marks
 from asrdata.datamodules.waiting import WaitReport
 from asrdata.errors import AsrDataError, ResumeError
 from asrdata.kinds.inputs import INPUTS_KEY
@@ -35,6 +39,8 @@ class DataModule(EitherDataModule, Generic[P]):
         self._waits = WaitReport()
         self._start = Position()
         self._has_position = False
+        self._resumed: progress.ResumedValidations | None = None
+        self._limit: tuple[Any, float] | None = None  # a Trainer and its own `limit_train_batches`, while replaced
         self._train_loader: TrainLoader | None = None
         self._eval_loaders: dict[str, EvalLoader] = {}
 
@@ -60,10 +66,12 @@ class DataModule(EitherDataModule, Generic[P]):
         else:
             identify()
         self._has_position |= stage == "fit"
+        self._leave_trainer()
         if self.trainer and stage == "fit" and self.trainer.global_step == 0:
             self._start = Position()  # a checkpoint, if there is one, is restored after this
 
     def teardown(self, stage: str | None = None) -> None:
+        self._leave_trainer()
         for loader in (self._train_loader, *self._eval_loaders.values()):
             if loader is not None:
                 loader.close()
@@ -73,7 +81,10 @@ class DataModule(EitherDataModule, Generic[P]):
         if self._is_fitting():
             assert self.trainer is not None
             # The epoch counter is not restored yet if the model asks for `estimated_stepping_batches`.
-            self._train_loader.set_epoch(max(self.trainer.current_epoch, self._start.epoch))
+            self._train_loader.set_epoch(epoch := max(self.trainer.current_epoch, self._start.epoch))
+            self._restore_limit()
+            if epoch == self._start.epoch and self._has_changed_world_size():
+                self._keep_shares(self.trainer)
             self._train_loader.restores_itself = False
             self._train_loader.repeats_first_epoch = bool(self.trainer.overfit_batches)  # type: ignore[attr-defined]
         return self._train_loader
@@ -90,9 +101,8 @@ class DataModule(EitherDataModule, Generic[P]):
     def state_dict(self) -> dict[str, Any]:
         """Return the position, and the tokenizer and features, with which the checkpoint stands alone."""
         if self.trainer and self.trainer.train_dataloader is not None:
-            position = self._start.at(*progress.epoch_and_step(self.trainer, self._start), self._ranks()[1])
-            pending = {"validation_pending": progress.is_validation_pending(self.trainer)}
-            state = self.pipeline.states.save(position) | pending
+            position, is_pending = self._position_under(self.trainer)
+            state = self.pipeline.states.save(position) | {"validation_pending": is_pending}
         elif self._train_loader is not None:
             state = self._train_loader.state_dict()
         else:
@@ -115,10 +125,64 @@ class DataModule(EitherDataModule, Generic[P]):
             self._train_loader.seek(self._start)
         if self._is_fitting():
             assert self.trainer is not None
-            progress.set_loaded_counters(self.trainer, self._start, state_dict.get("validation_pending", False))
-            if any(ranks != self._ranks()[1] for ranks, _ in self._start.legs):
-                # This epoch has a length of its own, and Lightning reads a loader's length only once.
-                self.trainer.reload_dataloaders_every_n_epochs = 1  # type: ignore[attr-defined]
+            self._resume(self.trainer, state_dict.get("validation_pending", False))
+
+    def _position_under(self, trainer: Any) -> tuple[Position, bool]:
+        """Return the position, and whether a validation that may be due there is still to do."""
+        if progress.are_counters_known(trainer):
+            position = self._start.at(*progress.epoch_and_step(trainer, self._start), self._ranks()[1])
+            return position, progress.is_validation_pending(trainer)
+        position = self._start if self._train_loader is None else self._train_loader.position
+        return Position(position.epoch + 1) if position.step >= trainer.num_training_batches else position, False
+
+    def _resume(self, trainer: Any, is_pending: bool) -> None:
+        if not progress.are_counters_known(trainer):
+            if self._start.step:
+                raise ResumeError(
+                    f"Lightning {pytorch_lightning.__version__} counts its progress in a way that asrdata does not "
+                    "know, so it cannot resume in the middle of an epoch. Resume from the end of one, upgrade "
+                    'asrdata, or install "pytorch-lightning<2.7".'
+                )
+            return
+        progress.set_loaded_counters(trainer, self._start, is_pending)
+        self._resumed = progress.ResumedValidations(trainer, self._start, is_pending)
+        if self._has_changed_world_size():
+            # This epoch has a length of its own, and Lightning reads a loader's length only once.
+            trainer.reload_dataloaders_every_n_epochs = 1
+
+    def _has_changed_world_size(self) -> bool:
+        return any(ranks != self._ranks()[1] for ranks, _ in self._start.legs)
+
+    def _keep_shares(self, trainer: Any) -> None:
+        """Lightning would take its fractions of this epoch's new length, and so skip what was due."""
+        if self._resumed is None:
+            return
+        epoch, legs = self._start.epoch, self._start.legs
+        world_sizes = [*(ranks for ranks, _ in legs), self._ranks()[1]]
+        stretches = [
+            (done, self._length(Position(epoch, legs[:count]), world_sizes[count]))
+            for count, done in enumerate(accumulate((steps for _, steps in legs), initial=0))
+        ]
+        self._limit = trainer, trainer.limit_train_batches
+        trainer.limit_train_batches, self._resumed.marks = end_and_marks(
+            stretches, trainer.limit_train_batches, trainer.val_check_interval
+        )
+
+    def _length(self, start: Position, world_size: int) -> int:
+        loader = self.pipeline.train_loader(lambda: (0, world_size), start, self._report_wait)
+        loader.set_epoch(start.epoch)
+        return len(loader)
+
+    def _restore_limit(self) -> None:
+        if self._limit:
+            trainer, trainer.limit_train_batches = self._limit
+            self._limit = None
+
+    def _leave_trainer(self) -> None:
+        self._restore_limit()
+        if self._resumed:
+            self._resumed.withdraw()
+            self._resumed = None
 
     @cached_property
     def _inputs(self) -> dict[str, Any]:

@@ -1,84 +1,45 @@
 """The command line's checkpoints, which also hold all that is needed to score them anywhere."""
 
+import logging
 import math
-import shutil
+import zipfile
+import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+import torch
 from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import Checkpoint
 
 from asrdata.datamodules import DataModule
-from asrdata.errors import DataError, ResumeError
+from asrdata.datamodules.ranks import gather
+from asrdata.errors import AsrDataError, DataError, ResumeError
+from asrdata.fingerprints import fingerprint
 from asrdata.kinds.inputs import read_checkpoint
+from asrdata.runtime.failures import NOT_FINITE_REMEDY, cannot_write
+from asrdata.runtime.saving import write_whole
+
+log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 MONITOR = "dev/selection"
 _KEY = "asrdata"
+_GROUPS = ("data", "corpus", "tokenizer", "features", "recipe", "batching", "scoring")
 
 
 def describe_run(values: dict[str, Any], data: DataModule) -> dict[str, Any]:
     inputs = data.pipeline.saved_inputs()
     return {
         "version": FORMAT_VERSION,
-        "config": {
-            group: values[group]
-            for group in ("data", "corpus", "tokenizer", "features", "recipe", "batching", "scoring")
-        },
+        "config": {group: values[group] for group in _GROUPS},
+        "augment": values["augment"],
+        "init_from": values["init_from"],
+        "trainer": fingerprint(values["trainer"]),
         "tokenizer": inputs.get("tokenizer"),
         "statistics": inputs.get("features", {}).get("statistics"),
     }
-
-
-class Checkpoints(Checkpoint):
-    """Keeps `last.ckpt`, and as `best.ckpt` the one with the lowest `dev/selection`, across resumes too."""
-
-    def __init__(self, folder: Path, every_n_steps: int | None) -> None:
-        self.best, self.last = folder / "best.ckpt", folder / "last.ckpt"
-        self.run: dict[str, Any] = {}  # from `describe_run`, once the data is prepared
-        self._every_n_steps = every_n_steps
-        self._best_score, self._step_before = math.inf, 0
-
-    def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
-        self._step_before = trainer.global_step
-
-    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
-        has_stepped = trainer.global_step > self._step_before  # else accumulated gradients would be lost
-        if self._every_n_steps and has_stepped and trainer.global_step % self._every_n_steps == 0:
-            self._save(trainer, self.last)
-
-    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
-        if trainer.state.fn == "fit" and not trainer.sanity_checking:
-            score = float(trainer.callback_metrics.get(MONITOR, math.nan))
-            if trainer.strategy.broadcast(score <= self._best_score):
-                self._best_score = score
-                self._save(trainer, self.best)
-
-    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        self._save(trainer, self.last)
-
-    def on_save_checkpoint(self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        checkpoint[_KEY] = self.run | {"best_score": self._best_score}
-
-    def inherit_best(self, resumed: "SavedRun") -> None:
-        """Copy in the best checkpoint of the run that is resumed, if it is still beside the resumed one."""
-        earlier, score = resumed.path.with_name(self.best.name), resumed.run.get("best_score")
-        if earlier.is_file() and SavedRun.read(earlier).run.get("best_score") == score:
-            self._best_score = math.inf if score is None else score
-            if earlier.resolve() != self.best.resolve():
-                self.best.parent.mkdir(exist_ok=True)
-                shutil.copyfile(earlier, self.best)
-
-    def _save(self, trainer: Trainer, path: Path) -> None:
-        # Reading the metrics syncs them, and rank 0's progress bar has done so. The other ranks must join it
-        # there before they wait in the save, or all wait for ever.
-        _ = trainer.callback_metrics
-        # Renamed into place, so that a kill never leaves half a checkpoint.
-        partial = path.with_suffix(".partial")
-        trainer.save_checkpoint(partial, weights_only=False)
-        if trainer.is_global_zero:
-            partial.replace(path)
 
 
 @dataclass(frozen=True)
@@ -91,18 +52,151 @@ class SavedRun:
         if _KEY not in (contents := read_checkpoint(path)):
             raise DataError(f"ckpt_path: {path} was not saved by asrdata's command line.")
         if contents[_KEY]["version"] > FORMAT_VERSION:
-            raise DataError(f"ckpt_path: {path} is from a newer asrdata. Upgrade asrdata.")
+            raise ResumeError(f"ckpt_path: {path} is from a newer asrdata. Upgrade asrdata.")
+        check_intact(path)
         return cls(Path(path), contents)
 
     @property
     def run(self) -> dict[str, Any]:
         return self.contents[_KEY]
 
+    @property
+    def step(self) -> int:
+        return self.contents["global_step"]
+
     def check_fits(self, recipe: LightningModule) -> None:
-        saved, built = self.contents["state_dict"], recipe.state_dict()
-        for name in sorted(saved.keys() | built.keys()):
-            if name not in saved or name not in built or saved[name].shape != built[name].shape:
-                raise ResumeError(
-                    f"The model in {self.path} differs from this one in {name}. Give the recipe, features and "
-                    "tokenizer that it was trained with."
-                )
+        check_fits(self.path, self.contents["state_dict"], recipe)
+
+
+class Checkpoints(Checkpoint):
+    """Keeps `last.ckpt`, and as `best.ckpt` the one with the lowest `dev/selection`, across resumes too."""
+
+    def __init__(self, folder: Path, every_n_steps: int | None, is_on: bool) -> None:
+        self.best, self.last, self.is_on = folder / "best.ckpt", folder / "last.ckpt", is_on
+        self.run: dict[str, Any] = {}
+        self.has_best = False  # on rank 0; a file that another run left in the folder does not count
+        self.train_loss: float | None = None
+        self.resumed_step: int | None = None
+        self.had_stopped_early = False
+        self._every_n_steps = every_n_steps
+        self._best_score, self._step_before = math.inf, 0
+        self._never_finite: set[str] = set()
+
+    def begin(self, run: dict[str, Any], recipe: LightningModule, resumed: SavedRun | None) -> None:
+        self.run, self._never_finite = run, not_finite(recipe.state_dict())
+        if resumed:
+            self.resumed_step, self.train_loss = resumed.step, resumed.run.get("train_loss")
+            is_same_job = all(resumed.run.get(key) == run[key] for key in ("id", "trainer"))
+            self.had_stopped_early = is_same_job and resumed.run["stopped_early"]
+
+    def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
+        self._step_before = trainer.global_step
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        has_stepped = trainer.global_step > self._step_before  # else accumulated gradients would be lost
+        if self._every_n_steps and has_stepped and trainer.global_step % self._every_n_steps == 0:
+            self.save(trainer, self.last)
+
+    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
+        if trainer.state.fn == "fit" and not trainer.sanity_checking:
+            self.keep_if_best(trainer)
+
+    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self.save(trainer, self.last)
+
+    def on_save_checkpoint(self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        now = {"best_score": self._best_score, "train_loss": self.train_loss, "stopped_early": trainer.should_stop}
+        checkpoint[_KEY] = self.run | now
+
+    def keep_if_best(self, trainer: Trainer) -> bool:
+        """Call after a validation, on all ranks."""
+        score = float(trainer.callback_metrics.get(MONITOR, math.nan))
+        if is_best := trainer.strategy.broadcast(score <= self._best_score):
+            self._best_score, self.has_best = score, self.is_on
+            self.save(trainer, self.best)
+        return is_best
+
+    def inherit_best(self, resumed: SavedRun) -> None:
+        """Take over the best checkpoint of the run that is resumed, if it is still beside the resumed one."""
+        if not (earlier := self._readable(resumed.path.with_name(self.best.name))):
+            return
+        score = earlier.run.get("best_score")
+        # In the job's own folder it may be from later than the resumed one, if the kill came between the two.
+        if score == resumed.run.get("best_score") or earlier.run.get("id") == self.run["id"]:
+            self._best_score, self.has_best = math.inf if score is None else score, self.is_on
+            if self.is_on and earlier.path.resolve() != self.best.resolve():
+                write_whole(self.best, earlier.path.read_bytes())
+
+    def load_best(self, trainer: Trainer, recipe: LightningModule) -> int:
+        """Give the recipe the best weights, if there are any, and return the step of those that it then has."""
+        # Only rank 0 reads the file, so the nodes need no shared folder.
+        best = self._readable(self.best) if trainer.is_global_zero and self.has_best else None
+        if chosen := trainer.strategy.broadcast(best and (best.contents["state_dict"], best.step)):
+            recipe.load_state_dict(chosen[0])
+        return chosen[1] if chosen else trainer.global_step
+
+    def check_weights(self, trainer: Trainer) -> None:
+        names = set().union(*gather(not_finite(trainer.lightning_module.state_dict()) - self._never_finite))
+        if names:
+            raise AsrDataError(
+                f"The weights are not finite at step {trainer.global_step}, as in {min(names)}. {NOT_FINITE_REMEDY}"
+            )
+
+    def save(self, trainer: Trainer, path: Path) -> None:
+        """Call on all ranks. If it fails, it does so on all, and the earlier file stays."""
+        # Reading the metrics syncs them, and rank 0's progress bar has done so. The other ranks must join it
+        # there before they wait for anything else, or all wait for ever.
+        if (loss := trainer.callback_metrics.get("train/loss")) is not None:
+            self.train_loss = float(loss)
+        if not self.is_on:
+            return
+        self.check_weights(trainer)
+        failure = None
+        try:
+            trainer.save_checkpoint(path, weights_only=False)
+        except OSError as error:
+            failure = cannot_write(path, error)
+            trainer.strategy.barrier()  # the one that the save ends with
+        if failure := trainer.strategy.broadcast(failure):
+            raise failure
+
+    def _readable(self, path: Path) -> SavedRun | None:
+        try:
+            return SavedRun.read(path) if path.exists() else None
+        except DataError:
+            log.warning("%s is damaged. Going on without it: the best is chosen from the weights that remain.", path)
+            return None
+
+
+def not_finite(weights: Mapping[str, Any]) -> set[str]:
+    floats = {name: w for name, w in weights.items() if isinstance(w, torch.Tensor) and w.is_floating_point()}
+    return {name for name, w in floats.items() if not torch.nn.parameter.is_lazy(w) and not w.isfinite().all()}
+
+
+def check_fits(path: Path, saved: Mapping[str, Any], recipe: LightningModule) -> None:
+    built = recipe.state_dict()
+    for name in sorted(saved.keys() | built.keys()):
+        if name not in saved or name not in built or not _is_same_shape(saved[name], built[name]):
+            raise ResumeError(
+                f"The model in {path} differs from this one in {name}. Give the recipe, features and "
+                "tokenizer that it was trained with."
+            )
+    if names := not_finite(saved) - not_finite(built):
+        raise DataError(f"The weights in {path} are not finite, as in {min(names)}. Use an earlier checkpoint.")
+
+
+def check_intact(path: str | Path) -> None:
+    """torch loads damaged numbers without a word, although it writes a checksum of each tensor."""
+    if not zipfile.is_zipfile(path):
+        return
+    try:
+        with zipfile.ZipFile(path) as archive:
+            is_damaged = all(member.CRC for member in archive.infolist() if member.file_size) and archive.testzip()
+    except (zipfile.BadZipFile, zlib.error):
+        is_damaged = True
+    if is_damaged:
+        raise DataError(f"The checkpoint {path} is damaged: its checksums do not match.")
+
+
+def _is_same_shape(saved: Any, built: Any) -> bool:
+    return not isinstance(built, torch.Tensor) or torch.nn.parameter.is_lazy(built) or saved.shape == built.shape

@@ -36,13 +36,17 @@ def logging_beside_progress_bars() -> Iterator[None]:
     root.setLevel(min(level, logging.INFO))
     for name in ("pytorch_lightning", "lightning_fabric", "httpx", "httpx2"):
         logging.getLogger(name).setLevel(logging.WARNING)
+    was_raising, logging.raiseExceptions = (
+        logging.raiseExceptions,
+        False,
+    )  # on a full disk, each line would be a traceback
     try:
         with warnings.catch_warnings():
             for advice in _ADVICE:
                 warnings.filterwarnings("ignore", advice)
             yield
     finally:
-        root.handlers = handlers
+        root.handlers, logging.raiseExceptions = handlers, was_raising
         root.setLevel(level)
 
 

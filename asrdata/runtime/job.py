@@ -7,9 +7,10 @@ import os
 import platform
 import signal
 import sys
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,8 @@ from asrdata.config.groups import build_choice
 from asrdata.config.settings import Settings, literal
 from asrdata.errors import AsrDataError
 from asrdata.runtime.console import logging_beside_progress_bars
+from asrdata.runtime.failures import check_result, plain_failures
+from asrdata.storage import redacted
 
 RESULT_VERSION = 1
 _PACKAGES = (
@@ -50,10 +53,18 @@ class Job:
     settings: Settings
     folder: Path
     is_rank: bool = False  # started by the job's own process, which prints and records for it
+    goes_on: bool = False  # from the checkpoints in its folder
+    mirror: Path | None = None  # where a sweep looks for the result, if the job has moved to another folder
+    facts: dict[str, str] = field(default_factory=dict)  # further lines of the summary
+    cleanups: ExitStack = field(default_factory=ExitStack)  # closed when the task ends
+
+    @property
+    def is_recorder(self) -> bool:
+        return global_rank() == 0 and not self.is_rank
 
     def record(self, fingerprints: dict[str, Any]) -> None:
         """Write what is needed to repeat the job, and to tell whether a repeat had the same inputs."""
-        if global_rank() or self.is_rank:
+        if not self.is_recorder:
             return
         config = OmegaConf.to_yaml({"defaults": ["job", "_self_"]} | literal(self.settings.values))
         (self.folder / "resolved.yaml").write_text(config, encoding="utf-8")
@@ -80,13 +91,23 @@ def calm_garbage_collector() -> None:
 
 def run_job(job: Job) -> float | None:
     """Run the job's task, write `result.json` and return the objective."""
-    with logging_beside_progress_bars(), _signal_statuses():
-        job.record({})
-        result = build_choice(job.settings, "task").run(job)
-    if global_rank() == 0:
-        write_json(job.folder / "result.json", {"version": RESULT_VERSION, "objective": None} | result)
-        if not job.is_rank:
-            print(f"Results are in {job.folder}")
+    first_folder, began = job.folder, time.monotonic()
+    job.settings.ignored |= {"logger", "resume.dir"}  # only training uses them
+    try:
+        with logging_beside_progress_bars(), _signal_statuses(), plain_failures(lambda: job.folder), job.cleanups:
+            job.record({})
+            result = build_choice(job.settings, "task").run(job)
+            check_result(result)
+            for folder in filter(None, [job.folder, job.mirror] if global_rank() == 0 else []):
+                # The time has a file of its own, so that a repeated job's result is the same to the byte.
+                write_json(folder / "timing.json", {"version": 1, "wall_seconds": round(time.monotonic() - began, 2)})
+                write_json(folder / "result.json", {"version": RESULT_VERSION, "objective": None} | result)
+    except Exception as error:
+        if job.is_recorder and job.folder != first_folder:  # the caller knows only the first
+            record_failure(job.folder, error)
+        raise
+    if job.is_recorder:
+        print(f"Results are in {job.folder}")
     sys.stdout.flush()
     return result.get("objective")
 
@@ -105,7 +126,9 @@ def _signal_statuses() -> Iterator[None]:
 def record_failure(folder: Path, error: Exception) -> None:
     reason = str(error) if isinstance(error, AsrDataError) else f"{type(error).__name__}: {error}"
     result = error.result if isinstance(error, Failed) else {}
-    write_json(folder / "result.json", {"version": RESULT_VERSION, **result, "objective": None, "error": reason})
+    failure = {"version": RESULT_VERSION, **result, "objective": None, "error": redacted(reason)}
+    with suppress(OSError):  # the disk may be what failed, and the terminal gets the reason too
+        write_json(folder / "result.json", failure)
 
 
 def read_result(folder: Path) -> dict[str, Any] | None:

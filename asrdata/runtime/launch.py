@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,9 @@ from pytorch_lightning import Trainer
 from asrdata.errors import AsrDataError
 from asrdata.parallel import available_cores
 from asrdata.runtime.job import Job, read_result
+from asrdata.runtime.signals import Signals
 
+_KILLED = -9
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 5  # for the rank with the real cause to report it, once another has failed
 
@@ -31,7 +34,8 @@ def needs_ranks(trainer: Trainer) -> bool:
     return wants_several and environment is not None and not environment.creates_processes_externally
 
 
-def run_ranks(job: Job, trainer: Trainer) -> dict[str, Any]:
+def run_ranks(job: Job, trainer: Trainer, signals: Signals | None = None) -> dict[str, Any]:
+    """With `signals`, they are passed on, so that the ranks can save before the job ends."""
     devices, node = trainer.num_devices, int(os.environ.get("NODE_RANK", 0))
     defaults = {
         "MASTER_ADDR": "127.0.0.1",
@@ -42,7 +46,7 @@ def run_ranks(job: Job, trainer: Trainer) -> dict[str, Any]:
     shared["PYTHONPATH"] = os.pathsep.join(path or "." for path in sys.path)
     with tempfile.TemporaryDirectory() as scratch:
         order = {"values": job.settings.values, "given": job.settings.given, "folder": str(job.folder)}
-        order["chosen"] = sorted(job.settings.chosen)
+        order |= {"chosen": sorted(job.settings.chosen), "goes_on": job.goes_on}
         Path(scratch, "job.json").write_text(json.dumps(order), encoding="utf-8")
         ranks = [
             subprocess.Popen(
@@ -53,6 +57,8 @@ def run_ranks(job: Job, trainer: Trainer) -> dict[str, Any]:
             for rank in range(devices)
         ]
         try:
+            if signals:
+                signals.defer(partial(_forward, ranks))
             statuses = _wait(ranks)
         finally:
             for process in ranks:
@@ -61,9 +67,23 @@ def run_ranks(job: Job, trainer: Trainer) -> dict[str, Any]:
         for rank in range(devices):
             if failure := read_result(Path(scratch, str(rank))):
                 raise AsrDataError(failure["error"])
+    if signals and any(statuses):
+        stopped = {number for number in signals.numbers if {128 + number, -number} & set(statuses)}
+        if signals.ends_job(signals.received) or stopped:
+            signals.end_job(signals.received | stopped)
+    if _KILLED in statuses:
+        raise AsrDataError(
+            f"Rank {node * devices + statuses.index(_KILLED)} was killed. The usual cause is too little "
+            "memory: lower the batch size or loader.num_workers."
+        )
     if any(statuses):
         raise AsrDataError(f"A rank failed; the ranks ended with the statuses {statuses}. Its output is above.")
     return read_result(job.folder) or {}
+
+
+def _forward(ranks: list[subprocess.Popen], number: int) -> None:
+    for process in ranks:
+        process.send_signal(number)
 
 
 def _wait(ranks: list[subprocess.Popen]) -> list[int | None]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from asrdata.config.secrecy import share_secrets
 from asrdata.config.settings import Settings
 from asrdata.errors import AsrDataError
+from asrdata.runtime.failures import LostRank
 from asrdata.runtime.job import Job, calm_garbage_collector, record_failure, run_job
 
 
@@ -23,13 +24,10 @@ def main(scratch: Path) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     order = json.loads((scratch / "job.json").read_text(encoding="utf-8"))
     try:
-        run_job(
-            Job(
-                Settings(order["values"], order["given"], chosen=set(order["chosen"])),
-                Path(order["folder"]),
-                is_rank=True,
-            )
-        )
+        settings = Settings(order["values"], order["given"], chosen=set(order["chosen"]))
+        run_job(Job(settings, Path(order["folder"]), is_rank=True, goes_on=order["goes_on"]))
+    except LostRank:
+        sys.exit(1)
     except AsrDataError as error:
         (folder := scratch / os.environ["LOCAL_RANK"]).mkdir()
         record_failure(folder, error)

@@ -1,7 +1,8 @@
 """Building the recipe that the config names. Nothing else in asrdata knows a recipe."""
 
 from functools import partial
-from typing import get_args
+from pathlib import Path
+from typing import Protocol, get_args, runtime_checkable
 
 from pytorch_lightning import LightningModule
 
@@ -14,6 +15,17 @@ from asrdata.runtime.scoring import build_scoring
 from asrdata.scoring import Scoring
 
 _PROMISED = ("feature_dim", "feature_unit", "vocab_size", "tokenizer", "label_dim", "found_den_fst")
+
+
+@runtime_checkable
+class Exportable(Protocol):
+    """A recipe that can write its model for other tools. Rank 0 calls it once, with the scored weights loaded.
+
+    def export(self, folder):
+        self.model.save_pretrained(folder)
+    """
+
+    def export(self, folder: Path) -> None: ...
 
 
 def build_recipe(settings: Settings, data: DataModule) -> LightningModule:

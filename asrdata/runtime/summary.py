@@ -20,7 +20,7 @@ def announce(job: Job, pipeline: Pipeline, roles: Sequence[str], world_size: int
     """Print the summary, and record the job with the fingerprints of its data."""
     if global_rank():
         return {}
-    lines = summarize(pipeline, roles, world_size)
+    lines = summarize(pipeline, roles, world_size) | job.facts
     if unused := job.settings.without_effect():
         lines["no effect"] = f"{', '.join(unused)} (set, but unused with these choices)"
     lines = redacted(lines)

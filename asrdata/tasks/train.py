@@ -1,72 +1,95 @@
 """`task=train`."""
 
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pytorch_lightning import LightningModule, Trainer, seed_everything
 
-from asrdata.cache import write_json
 from asrdata.config.assemble import build_data
-from asrdata.config.groups import build_choice, build_group
-from asrdata.config.settings import Settings
+from asrdata.config.groups import build_group
 from asrdata.corpora.splits import ROLES
 from asrdata.datamodules import DataModule
 from asrdata.datamodules.ranks import gather
+from asrdata.disk import write_json
 from asrdata.errors import ConfigError, check_range
-from asrdata.features.pipeline import Statistics
 from asrdata.runtime.checkpoints import Checkpoints, SavedRun, describe_run
+from asrdata.runtime.guard import Guard
+from asrdata.runtime.hints import typed
+from asrdata.runtime.home import find_home, move_in
 from asrdata.runtime.job import Job, global_rank
 from asrdata.runtime.launch import needs_ranks, run_ranks
-from asrdata.runtime.recipe import build_recipe
+from asrdata.runtime.loggers import start_loggers
+from asrdata.runtime.recipe import Exportable, build_recipe
+from asrdata.runtime.resuming import Initial, carried_over, check_resumable, check_same_job, latest_in
 from asrdata.runtime.scoring import score
+from asrdata.runtime.signals import Signals
 from asrdata.runtime.summary import announce
-from asrdata.runtime.trainer import build_trainer, checking_trainer_settings
-from asrdata.text import Tokenizer
-from asrdata.text.saved import from_saved
+from asrdata.runtime.trainer import build_trainer, checking_trainer_settings, new_run_id, requeue_signal
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Train:
     def run(self, job: Job) -> dict[str, Any]:
         settings, values = job.settings, job.settings.values
+        settings.ignored -= {"logger", "resume.dir"}
         # Whatever can be refused is built before the stores and statistics, which may take hours.
-        checkpoints = Checkpoints(job.folder / "checkpoints", build_group(settings, "checkpoint", _interval)[0])
-        trainer = build_trainer(job, *([] if values["trainer"]["enable_checkpointing"] is False else [checkpoints]))
-        resumed = SavedRun.read(values["ckpt_path"]) if values["ckpt_path"] else None
-        data = build_data(settings, for_recipe=True, **(_carried_over(resumed, settings) if resumed else {}))
+        interval = build_group(settings, "checkpoint", _interval)[0]
+        saves = values["trainer"]["enable_checkpointing"] is not False
+        if values["resume"]["dir"] and not saves:
+            raise ConfigError("resume.dir needs checkpoints. Leave out trainer.enable_checkpointing=false.")
+        home = find_home(job)
+        own = latest_in(home.folder, is_quiet=not job.is_recorder) if home.goes_on else None
+        resumed = own or (SavedRun.read(values["ckpt_path"]) if values["ckpt_path"] else None)
+        if initial := Initial(values["init_from"]) if values["init_from"] else None:
+            initial.shape_recipe(settings)
+        run_id = (own and own.run.get("id")) or new_run_id()
+        checkpoints = Checkpoints(home.folder / "checkpoints", interval, saves)
+        guard = Guard(checkpoints, values["seed"])
+        trainer = build_trainer(replace(job, folder=home.folder), guard, *[checkpoints] * saves, run_id=run_id)
+        guard.signals = job.cleanups.enter_context(Signals(job, requeue_signal(trainer)))
+
+        data = build_data(settings, for_recipe=True, **(carried_over(resumed, settings) if resumed else {}))
         pipeline = data.pipeline
         pipeline.rows("train")
         pipeline.opened(ROLES)
         seed_everything(values["seed"] % 2**32, verbose=False)
         recipe = build_recipe(settings, data)
+        if own:
+            check_same_job(own, settings)
         if resumed:
-            _check_resumable(resumed, data, recipe, trainer)
+            check_resumable(resumed, data, recipe, trainer)
+        elif initial:
+            initial.load_into(recipe)
+            job.facts["weights"] = f"from {initial.path}"
+        move_in(job, home)
+        if resumed and job.is_recorder:
+            log.info("Resuming from step %d, in %s.", resumed.step, resumed.path)
 
         pipeline.prepare(ROLES)
         pipeline.check_early(ROLES)
-        checkpoints.run = run = describe_run(values, data)
+        checkpoints.begin(describe_run(values, data) | {"id": run_id}, recipe, resumed)
         if not job.is_rank:
             announce(job, pipeline, ROLES, trainer.num_devices * trainer.num_nodes)
         if needs_ranks(trainer):
-            return run_ranks(job, trainer)
+            del own, resumed, initial  # each rank reads its own copy
+            return run_ranks(job, trainer, guard.signals)
 
-        if run["tokenizer"] and global_rank() == 0:
-            write_json(job.folder / "tokenizer.json", run["tokenizer"])
-        if resumed and global_rank() == 0:
-            checkpoints.inherit_best(resumed)
+        if global_rank() == 0:
+            if checkpoints.run["tokenizer"]:
+                write_json(job.folder / "tokenizer.json", checkpoints.run["tokenizer"])
+            if resumed:
+                checkpoints.inherit_best(resumed)
+            start_loggers(job, trainer, own.step if own else None)
+        more = "" if values["resume"]["dir"] else f" with {typed('resume.dir', job.folder)}"
+        guard.how_to_go_on = f"To go on, give the same command{more}."
+        path = resumed.path if resumed else None
+        del own, resumed, initial
         with checking_trainer_settings():
-            trainer.fit(recipe, datamodule=data, ckpt_path=values["ckpt_path"], weights_only=True)
-        train_loss = trainer.callback_metrics.get("train/loss")
-        skipped = {name: why for some in gather(data.skipped) for name, why in some.items()}
-        # Only rank 0 reads the file, so the nodes need no shared folder.
-        has_best = trainer.is_global_zero and checkpoints.best.is_file()
-        weights = SavedRun.read(checkpoints.best).contents["state_dict"] if has_best else None
-        if weights := trainer.strategy.broadcast(weights):
-            recipe.load_state_dict(weights)
-        result = score(job, trainer, recipe, data) | {"skipped": skipped}
-        if result["objective"] is None and train_loss is not None:
-            result["objective"] = float(train_loss)
-        return result
+            trainer.fit(recipe, datamodule=data, ckpt_path=path)
+        return _finish(job, trainer, recipe, data, checkpoints, guard.validated_step)
 
 
 def _interval(every_n_steps: int | None = None) -> int | None:
@@ -74,25 +97,26 @@ def _interval(every_n_steps: int | None = None) -> int | None:
     return every_n_steps
 
 
-def _carried_over(resumed: SavedRun, settings: Settings) -> dict[str, Any]:
-    """Keep what was learned from the corpus, so that the model's ids and inputs mean what they did."""
-    run, saved, values = resumed.run, resumed.run["config"], settings.values
-    is_same = {group: all(values[group].get(key) == value for key, value in saved[group].items()) for group in saved}
-    ready: dict[str, Any] = {}
-    if run["tokenizer"] and is_same["tokenizer"] and not values["tokenizer"]["path"] and not values["init_from"]:
-        given = build_choice(settings, "tokenizer")
-        if isinstance(given, Tokenizer) and given.learning:
-            ready["tokenizer"] = from_saved(run["tokenizer"], resumed.path, given)
-    if run["statistics"] and is_same["features"]:
-        ready["statistics"] = Statistics.from_state(run["statistics"])
-    return ready
-
-
-def _check_resumable(resumed: SavedRun, data: DataModule, recipe: LightningModule, trainer: Trainer) -> None:
-    if data.pipeline.on_change == "error":
-        data.pipeline.states.restore(resumed.contents.get(type(data).__qualname__, {}))
-    resumed.check_fits(recipe)
-    if 0 <= (trainer.max_epochs or -1) <= resumed.contents["epoch"] - 1:
-        raise ConfigError(
-            f"{resumed.path} is already in epoch {resumed.contents['epoch'] + 1}. Raise trainer.max_epochs."
-        )
+def _finish(
+    job: Job, trainer: Trainer, recipe: LightningModule, data: DataModule, kept: Checkpoints, validated: int | None
+) -> dict[str, Any]:
+    """Let the final weights compete with the best so far, then score and export the winner."""
+    final = trainer.global_step
+    train_loss = trainer.callback_metrics.get("train/loss", kept.train_loss)
+    skipped = {name: why for some in gather(data.skipped) for name, why in some.items()}
+    has_dev = bool(data.pipeline.entries("dev") and trainer.limit_val_batches)
+    if kept.is_on and has_dev and validated != final:
+        with checking_trainer_settings():
+            trainer.validate(recipe, datamodule=data, verbose=False)
+        if kept.keep_if_best(trainer):
+            kept.save(trainer, kept.last)  # it names the best score, by which a resume knows the best checkpoint
+    step = kept.load_best(trainer, recipe)
+    if trainer.is_global_zero:
+        which = "the final weights" if step == final else "the best on the dev data"
+        log.info("Scoring step %d of %d: %s.", step, final, which)
+    result = score(job, trainer, recipe, data) | {"scored_step": step, "final_step": final, "skipped": skipped}
+    if result["objective"] is None and train_loss is not None and not has_dev:
+        result["objective"] = float(train_loss)
+    if trainer.is_global_zero and isinstance(recipe, Exportable):
+        recipe.export(job.folder / "model")
+    return result

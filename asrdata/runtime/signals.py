@@ -1,0 +1,84 @@
+"""SIGTERM and the schedulers' requeue signals.
+
+A handler here only takes note. Anything more, such as a save or a broadcast, would run in the middle of whatever
+each rank happens to be doing.
+"""
+
+import logging
+import os
+import signal
+import subprocess
+import threading
+from collections.abc import Callable, Collection
+from typing import Any, NoReturn, Self
+
+from asrdata.errors import AsrDataError
+from asrdata.runtime.job import Job, global_rank
+from asrdata.runtime.scheduler import is_submitit, slurm_id
+
+log = logging.getLogger(__name__)
+
+
+class Signals:
+    """Between `defer` and `release`, signals gather in `received`. At other times there is nothing to save."""
+
+    def __init__(self, job: Job, requeue_signal: int | None) -> None:
+        names = ("SIGUSR1", "SIGUSR2", f"SIG{os.environ.get('SUBMITIT_PREEMPT_SIGNAL')}", "SIGTERM")
+        numbers = [requeue_signal, *(signal.Signals.__members__.get(name) for name in names)]
+        self.numbers = list(dict.fromkeys(filter(None, numbers)))  # the most telling first
+        self.received: set[int] = set()
+        self._speaks_for_job, self._pid = not job.is_rank and global_rank() == 0, os.getpid()
+        self._requeue_signal = requeue_signal if slurm_id() and not is_submitit() else None
+        self._before = {number: signal.getsignal(number) or signal.SIG_DFL for number in self.numbers}
+
+    def __enter__(self) -> Self:
+        self.release()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _install(self._before)
+
+    def defer(self, forward: Callable[[int], None] = lambda number: None) -> None:
+        def note(number: int, _: Any) -> None:
+            self.received.add(number)
+            forward(number)
+
+        _install(dict.fromkeys(self.numbers, note))
+
+    def release(self) -> None:
+        def requeue_now(number: int, _: Any) -> None:
+            if os.getpid() == self._pid:
+                self.end_job([number])
+
+        _install(self._before | ({self._requeue_signal: requeue_now} if self._requeue_signal else {}))
+
+    def ends_job(self, numbers: Collection[int]) -> bool:
+        """submitit lets a job outlive SIGTERM, since it can requeue it only on the signal that follows."""
+        return bool(set(numbers) - ({signal.SIGTERM} if is_submitit() else set()))
+
+    def end_job(self, numbers: Collection[int]) -> NoReturn:
+        """Have the scheduler requeue the job if that is what the signal asks for, and exit as a shell expects."""
+        number = min(numbers, key=self.numbers.index)
+        self.defer()  # SLURM answers a requeue with SIGTERM
+        if self._speaks_for_job and number == self._requeue_signal:
+            _requeue(slurm_id())
+        elif self._speaks_for_job and is_submitit() and callable(handler := self._before[number]):
+            try:
+                handler(number, None)
+            except RuntimeError as error:
+                raise AsrDataError(f"submitit: {error}") from None
+        raise SystemExit(128 + number)
+
+
+def _install(handlers: dict[int, Any]) -> None:
+    if threading.current_thread() is threading.main_thread():
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+
+def _requeue(job_id: str) -> None:
+    try:
+        subprocess.run(["scontrol", "requeue", job_id], check=True, timeout=120)
+        log.info("SLURM job %s is requeued.", job_id)
+    except (OSError, subprocess.SubprocessError) as error:
+        log.warning("SLURM job %s could not be requeued: %s", job_id, error)
