@@ -95,7 +95,7 @@ def test_a_bad_file_on_one_rank_stops_all_or_is_skipped_in_step(small, tmp_path)
     write_jsonl(root / "train.jsonl", [row | {"duration": 3} for row in read_jsonl(root / "train.jsonl")])
     (root / "train5.wav").write_bytes(b"junk")
     options = [*small, *TINY, *DDP, f"corpus.root={root}"]
-    assert "train5.wav is truncated or is not readable" in cli(tmp_path, *options, ok=False).stderr
+    assert "train5.wav is not readable" in cli(tmp_path, *options, ok=False).stderr
     assert list(result_of(cli(tmp_path, *options, "loader.on_error=skip").folder)["skipped"]) == ["train5"]
 
 

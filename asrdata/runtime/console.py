@@ -21,7 +21,9 @@ _ADVICE = (
 
 class _AboveBars(logging.StreamHandler):
     def emit(self, record: logging.LogRecord) -> None:
-        tqdm.write(self.format(record), file=sys.stdout if record.levelno < logging.WARNING else sys.stderr)
+        stream = sys.stdout if record.levelno < logging.WARNING else sys.stderr
+        tqdm.write(f"{self.format(record)}\n", stream, end="")  # in one piece, as the ranks share the stream
+        stream.flush()  # or a kill would lose it
 
 
 @contextmanager
