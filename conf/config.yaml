@@ -38,9 +38,9 @@ corpus:
   weights: null # one per training split: how often each of its rows appears in an epoch
   exclude: null # ids to leave out of every split: a file with one per line, or a list
   columns: [] # further columns to put into batch.columns
-  dev_fraction: null # of the training hours, to hold out as the split dev
+  dev_fraction: null # of the training hours, to hold out as the split dev in place of the preset's
   test_fraction: null # the same, as the split test
-  split_by: null # the column whose values are held out whole; null is the speaker, or else the recording
+  split_by: null # the column whose values are held out whole; null is the speaker or, for rows without one, recording
   balance_by: null # split, language or a column: sample its groups by their hours to the power 1 / temperature
   temperature: null # 1 keeps the groups' shares, and a large one evens them out
   index_dir: null # shards: a folder or URL that keeps their indexes for other machines
@@ -54,17 +54,18 @@ corpus:
   valid_speakers: null # snips
   test_speakers: null # snips
   audio_dir: null # manifest: where relative audio paths start; null is the manifest's folder
-  audio_column: null # manifest: null finds each column by its usual names
-  text_column: null # manifest
-  id_column: null # manifest: without one, the id is the audio file's stem
-  speaker_column: null # manifest
-  duration_column: null # manifest: seconds; without one, the headers are read
-  offset_column: null # manifest: seconds
-  end_column: null # manifest: where a segment ends
-  channel_column: null # manifest
-  language_column: null # manifest
-  time_unit: null # manifest: of offsets, ends and durations: seconds, ms or samples; null where the file shows it
-  use_durations: true # manifest: false reads the headers instead, except for segments
+  # manifest, folder, shards: null finds a column by its usual names, and none switches it off
+  audio_column: null # a path, a URL or path:first_byte:size
+  text_column: null # the transcript
+  id_column: null # without one, the id is the audio file's stem
+  speaker_column: null # with corpus=folder, folder is each recording's folder
+  duration_column: null # in time_unit; without one, the headers are read
+  offset_column: null # where a segment starts, in time_unit
+  end_column: null # where it ends, in time_unit
+  channel_column: null # a number from 0, A, B, left or right; without one, the channels are mixed
+  language_column: null # gives batch.languages
+  time_unit: null # seconds, ms or samples; null where the file shows it
+  use_durations: true # false reads the headers instead, except for segments
   allow_commands: false # kaldi: run the shell commands in wav.scp
   variant: null # deepspeech_lmdb: spect or logfbank; null tells by the values
   output_name: null # chain_egs: which output to use, where an example has several

@@ -180,11 +180,21 @@ def test_rows_without_transcripts_and_idle_exclusions(tmp_path):
     (tmp_path / "audio/a0.txt").write_text("one two")
     (tmp_path / "audio/b.txt").write_text("three")
     assert kinds_of(tmp_path, *corpus)[0] == [
-        ("", "doubtful_list"),
+        ("", "unread_data"),
         ("a1", "missing_transcript"),
         ("a2", "missing_transcript"),
     ]
     assert kinds_of(tmp_path, *corpus, "tokenizer=none")[1]["errors"] == 0
+
+
+def test_a_copy_that_leaks_into_a_held_out_split_is_found(tmp_path):
+    rows = read_jsonl(path := write_manifest(tmp_path, "a", 4))
+    shutil.copy(tmp_path / "a0.wav", tmp_path / "a2.wav")
+    write_jsonl(path, [row | {"speaker": f"s{n // 2}"} for n, row in enumerate(rows)])
+    corpus = ["corpus=manifest", f"corpus.train=[{path}]"]
+    assert kinds_of(tmp_path, *corpus)[1]["errors"] == 0
+    found, result = kinds_of(tmp_path, *corpus, "corpus.test_fraction=0.4")
+    assert result["errors"] == 1 and {("a0", "shared_audio"), ("a2", "shared_audio")} & set(found)
 
 
 def test_shards_behind_a_signed_url_are_checked_without_torch(tmp_path):

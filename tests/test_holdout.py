@@ -100,9 +100,11 @@ def test_a_mix_is_divided_and_read_from_one_store_for_each_part(tmp_path):
     assert len([store for store in (tmp_path / "stores").iterdir() if store.is_dir()]) == 2
 
 
-def test_a_held_out_split_stands_beside_the_corpus_own(tmp_path):
-    pipeline = asrdata.load("corpus.dev_fraction=0.2", "corpus.split_by=recording").pipeline
-    assert [split.name for split in pipeline.opened(["dev"])] == ["dev", "corpus/dev"]
+def test_a_held_out_split_replaces_the_presets_but_not_the_users():
+    for more, names in {"corpus=demo": ["dev", "test"], "corpus.dev=[dev]": ["dev", "corpus/dev", "test"]}.items():
+        pipeline = asrdata.load("corpus.dev_fraction=0.2", "corpus.split_by=recording", more).pipeline
+        assert [split.name for split in pipeline.opened(["dev", "test"])] == names
+        assert pipeline.opened(["dev"])[0].wholes
 
 
 def test_excluded_ids_that_match_nothing_are_named(tmp_path):

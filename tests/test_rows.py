@@ -206,6 +206,13 @@ def test_the_lists_of_ljspeech_wenet_and_fairseq(shared):
     assert listed("wenet-fairseq-lists/train.tsv") == [("a", "good morning")]
 
 
+@pytest.mark.parametrize("name", ["train.csv", "offset_end.csv", "start_end.csv"])
+def test_the_lists_whose_ends_were_once_ignored(shared, name):
+    path = shared / "cases/segment-end-column-ignored" / name
+    (batch,) = load_files(path, "features=waveform").train_dataloader()
+    assert batch.feature_lengths.tolist() == [48000, 32000]
+
+
 def test_fairseq_labels_must_pair_up(folder):
     (folder / "m.ltr").write_text("H I | T O |\n")
     assert read(folder, f"{folder}\na.wav\t16000\n", "m.tsv")[0].text == "HI TO"

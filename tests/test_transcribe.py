@@ -110,7 +110,7 @@ def test_a_stopped_job_goes_on_with_more_ranks(model, small, tmp_path, monkeypat
         job(tmp_path / "job", *command)
     (journal,) = tmp_path.glob("job/heard/*/*.jsonl")
     journal.write_bytes(journal.read_bytes()[:-9])
-    done = cli(tmp_path, *command, *DDP, "trainer.devices=2", f"hydra.run.dir={tmp_path}/job")
+    done = cli(tmp_path, *command, *DDP, "trainer.devices=2", f"resume.dir={tmp_path}/job")
     assert "7 of 23 rows are done" in done.output
     assert sum(len(read_jsonl(path)) for path in journal.parent.iterdir() if path != journal) == 16
     whole, resumed = (read_jsonl(tmp_path / name / "transcripts.jsonl") for name in ("whole", "job"))

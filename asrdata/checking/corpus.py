@@ -2,14 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 from asrdata.checking.audio import hear
 from asrdata.checking.entry import Entry
 from asrdata.checking.problem import Problem, kind_of
 from asrdata.checking.text import text_problems
 from asrdata.corpora.corpus import Utterance
-from asrdata.corpora.scan import pairing_fault
-from asrdata.errors import DataError
+from asrdata.corpora.scan import pairing_fault, scan
+from asrdata.corpora.subsets import hold_out
+from asrdata.errors import AsrDataError, DataError
 from asrdata.kinds.speech.pipeline import SpeechPipeline
 from asrdata.parallel import map_threads
 from asrdata.text.none import NoTokenizer
@@ -26,7 +28,26 @@ def check_corpus(pipeline: SpeechPipeline) -> tuple[list[Problem], list[Entry]]:
     if not isinstance(pipeline.given_tokenizer, NoTokenizer):
         problems += _untranscribed(entries)
     problems += text_problems(entries, pipeline)
-    return [*problems, *_duplicates(entries), *_mixed_rates(entries), *_shared(entries, pipeline)], entries
+    problems += [*_duplicates(entries), *_mixed_rates(entries)]
+    if pipeline.splits.held_out() and not any(problem.kind == "unreadable_split" for problem in problems):
+        _hold_out(entries, {problem.id for problem in problems if problem.severity == "error"}, pipeline)
+    return [*problems, *_shared(entries, pipeline)], entries
+
+
+def _hold_out(entries: list[Entry], bad: set[str], pipeline: SpeechPipeline) -> None:
+    """Move rows into `dev` and `test`, as a run will once the bad ones are excluded."""
+    splits, excluded = pipeline.splits, pipeline.splits.excluded_ids | bad
+    try:
+        listings = [replace(pipeline.listing(entry), excluded_ids=excluded) for entry in splits.entries("train")]
+        subsets, _ = hold_out([scan(listing, pipeline.cache) for listing in listings], splits, pipeline.cache)
+    except AsrDataError:
+        if bad:  # too little is left, which the list of errors explains
+            return
+        raise
+    roles = {name: role for entry, role in splits.held_out().items() for name in subsets[entry].ids.texts()}
+    for entry in entries:
+        if entry.is_training and (role := roles.get(entry.utterance.id)):
+            entry.split, entry.is_training = role, False
 
 
 def _list(pipeline: SpeechPipeline) -> tuple[list[Entry], list[Problem]]:
@@ -45,7 +66,7 @@ def _list(pipeline: SpeechPipeline) -> tuple[list[Entry], list[Problem]]:
         except DataError as error:
             unchecked = " The rest of the split was not checked." if len(entries) > before else ""
             problems.append(Problem(kind="unreadable_split", split=name, message=f"{error}{unchecked}"))
-        problems += [Problem(kind="doubtful_list", split=name, message=warning) for warning in warnings]
+        problems += [Problem(kind="unread_data", split=name, message=warning) for warning in warnings]
     if fault := pipeline.splits.unmatched(excluded):
         problems.append(Problem(kind="unmatched_exclusion", split="", message=f"corpus.exclude: {fault}"))
     return entries, problems

@@ -111,6 +111,7 @@ class _Assembly:
             "cache_dir": lambda: self.values["cache_dir"],
             "precomputed": lambda: "features" in self.taken and not self.inputs()[0].needs_audio,
         }
+        _drop_replaced_splits(settings)
         if "corpus" in settings.objects:
             return settings.objects["corpus"], build_group(settings, "corpus", Splits)[0]
         if (target := find_target(section, "corpus")) is not Mix or not section["parts"]:
@@ -197,6 +198,17 @@ class _Assembly:
         taken, withheld = parameters(target), unasked(self.settings, "recipe", target)
         defaults = {name: p.default for name, p in taken.items() if name in withheld or section.get(name) is None}
         return target.ctc_subsampling(section | defaults, unit) if hasattr(target, "ctc_subsampling") else None
+
+
+def _drop_replaced_splits(settings: Settings) -> None:
+    """A held-out split takes the place of those that one of asrdata's presets names for its role."""
+    section, given = settings.values["corpus"], set(settings.given)
+    presets = [choice for choice in packaged_choices("corpus").values() if choice["_target_"] == section["_target_"]]
+    for role in ("dev", "test"):
+        key = f"corpus.{role}"
+        is_users = key in given or (key in settings.chosen and not given & {"corpus", "experiment"})
+        if section.get(f"{role}_fraction") and not is_users and any(p.get(role) == section[role] for p in presets):
+            section[role] = []
 
 
 def _finishing(
