@@ -15,7 +15,7 @@ from asrdata.errors import ConfigError, check_range
 from asrdata.kinds.speech.batch import SpeechBatch
 from asrdata.kinds.speech.whisper import own_languages
 from asrdata.metrics import ErrorRate
-from asrdata.pretrained import whisper_config
+from asrdata.pretrained import quietly, whisper_config
 from asrdata.recipes.base import Recipe
 from asrdata.recipes.whisper_model import load_whisper, save_whisper, usual_rate, with_lora
 from asrdata.text import Tokenizer
@@ -79,26 +79,21 @@ class Whisper(Recipe):
         return ErrorRate(split)
 
     def evaluate(self, batch: SpeechBatch) -> tuple[list[str]]:
-        hypotheses = list(map(self._text, self._generate(batch)))
-        rows = zip(batch.ids, batch.texts, hypotheses, batch.is_filler.tolist(), strict=True)
-        self.transcripts += [
-            {"split": batch.split, "id": name, "reference": reference, "hypothesis": hypothesis}
-            for name, reference, hypothesis, is_filler in rows
-            if not is_filler
-        ]
-        return (hypotheses,)
+        rows, encoded = self._generate(batch)
+        limit = self.labels.token_limit  # a longer reference is scored whole, but its loss is that of what fits
+        losses, is_label = self._token_losses(encoded, batch.tokens[:, :limit], batch.token_lengths)
+        self.note_losses(batch, losses.sum(1), is_label.sum(1))
+        return (list(map(self._text, rows)),)
 
     def objective(self, scores: dict[str, float]) -> float:
         return scores["wer"]
 
     def selection(self, scores: dict[str, float]) -> float:
-        return self.objective(scores) + scores["cer"]
+        return self.objective(scores) + scores["cer"] if scores["words"] else float(scores["character_errors"])
 
     def transcribe(self, batch: SpeechBatch) -> list[Hypothesis]:
         """The confidence is the geometric mean probability of the text's tokens and the eos."""
-        encoded: list[Tensor] = []  # `generate` runs the encoder, the larger cost, and does not hand its output back
-        with self._whisper.model.encoder.register_forward_hook(lambda _, __, output: encoded.append(output[0])):
-            rows = self._generate(batch)
+        rows, encoded = self._generate(batch)
         codes, start, eos = list(map(self._code, batch.languages)), self.labels.prompt_length, self.tokenizer.eos_id
         said = [
             torch.tensor(
@@ -107,7 +102,7 @@ class Whisper(Recipe):
             for code, row in zip(codes, rows, strict=True)
         ]
         lengths = said[0].new_tensor(list(map(len, said)))
-        losses, _ = self._token_losses(encoded[0], pad_sequence(said, batch_first=True), lengths)
+        losses, _ = self._token_losses(encoded, pad_sequence(said, batch_first=True), lengths)
         confidences = (-losses[:, start - 1 :].sum(1) / (lengths - start)).exp().tolist()
         return list(map(Hypothesis, map(self._text, rows), confidences, codes))
 
@@ -115,7 +110,8 @@ class Whisper(Recipe):
         """Save a folder for `transformers.pipeline`. It sets the language if training had only one."""
         model = deepcopy(self.model).merge_and_unload() if self.has_lora else self.model
         language = min(self._trained_languages) if len(self._trained_languages) == 1 else None
-        save_whisper(folder, model, self.labels, language, self.beams)
+        with quietly():
+            save_whisper(folder, model, self.labels, language, self.beams)
 
     @property
     def _whisper(self) -> Any:
@@ -129,14 +125,17 @@ class Whisper(Recipe):
         losses = cross_entropy(whisper.proj_out(states[is_label]).float(), tokens[:, 1:][is_label], reduction="none")
         return losses.new_zeros(is_label.shape).masked_scatter(is_label, losses), is_label
 
-    def _generate(self, batch: SpeechBatch) -> list[list[int]]:
-        """Return the ids of each row's text."""
+    def _generate(self, batch: SpeechBatch) -> tuple[list[list[int]], Tensor]:
+        """Return the ids of each row's text, and the encoder's output."""
         codes, whisper = list(map(self._code, batch.languages)), self._whisper
         prompt = {"language": codes, "task": "transcribe"} if self.labels.is_multilingual else {}
         features = batch.features.mT.to(whisper.dtype)
         everything = features.new_ones(len(features), features.shape[2], dtype=torch.long)
-        rows = whisper.generate(features, attention_mask=everything, num_beams=self.beams, **prompt)
-        return [[number for number in row if number < self.tokenizer.eos_id] for row in rows.tolist()]
+        encoded: list[Tensor] = []  # `generate` runs the encoder, the larger cost, and does not hand its output back
+        keeping = whisper.model.encoder.register_forward_hook(lambda _, __, output: encoded.append(output[0]))
+        with keeping, quietly(warnings_too=True):  # it warns of the arguments that it passes to itself
+            rows = whisper.generate(features, attention_mask=everything, num_beams=self.beams, **prompt)
+        return [[number for number in row if number < self.tokenizer.eos_id] for row in rows.tolist()], encoded[0]
 
     def _code(self, language: str) -> str:
         return self.labels.code(language or self.tokenizer.normalizer.language)

@@ -14,7 +14,7 @@ from asrdata.corpora.manifest import Manifest
 from asrdata.corpora.mix import Mix
 from asrdata.errors import ConfigError
 from asrdata.kinds.pipeline import Pipeline
-from asrdata.kinds.selection import Selection
+from asrdata.kinds.planning import Planning
 from asrdata.kinds.styles import Styles
 from asrdata.loading.rows import S
 from asrdata.own_classes import hidden_state
@@ -74,10 +74,10 @@ class TokenizingPipeline(Pipeline[S]):
         return tokenizer
 
     @cached_property
-    def selection(self) -> Selection:
+    def planning(self) -> Planning:
         if isinstance(self.corpus, Mix):
             self._warn_of_capitals()
-        return super().selection
+        return super().planning
 
     @property
     def vocab_size(self) -> int:

@@ -3,16 +3,17 @@
 import base64
 import tempfile
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from asrdata.errors import ConfigError, DataError, import_extra, suggest
+from asrdata.errors import ConfigError, DataError, suggest
 from asrdata.fingerprints import fingerprint
-from asrdata.pretrained import load_pretrained
+from asrdata.pretrained import load_pretrained_tokenizer, read_settings
 from asrdata.text.normalizer import TAG
 from asrdata.text.tokenizer import Tokenizer
 from asrdata.text.whisper import WhisperLabels
+
+_MODEL_FILES = ("config", "generation_config")
 
 
 class HuggingFaceTokenizer(Tokenizer):
@@ -131,12 +132,14 @@ class HuggingFaceTokenizer(Tokenizer):
         return self.pretrained.encode(text, split_special_tokens=is_spelt, verbose=False, **options)
 
     def _decode(self, ids: list[int]) -> str:
+        if self.whisper:
+            return self.pretrained.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False).strip()
         if self.blank_id is None:
             return self.pretrained.decode(ids, skip_special_tokens=True).strip()
         return self.pretrained.decode(ids, group_tokens=False, clean_up_tokenization_spaces=False)
 
     def _load(self, source: str) -> None:
-        tokenizer = load_pretrained("AutoTokenizer", source, "tokenizer.path")
+        tokenizer = load_pretrained_tokenizer(source, "tokenizer.path")
         self.pretrained, language = tokenizer, self.normalizer.language
         if self.target_language and language and language != self.target_language:
             if language not in tokenizer.vocab:
@@ -161,11 +164,9 @@ def whisper_labels(tokenizer: Tokenizer) -> WhisperLabels | None:
 
 def _whisper_model(source: str, tokenizer: Any) -> dict[str, Any]:
     """What the model's configs add to its tokenizer's files. A folder may hold the tokenizer alone."""
-    transformers, found = import_extra("transformers", "transformers"), {}
-    with suppress(OSError):
-        config = transformers.WhisperConfig.get_config_dict(source)[0]
-        found["token_limit"] = config.get("max_target_positions", WhisperLabels.token_limit)
-        generation = transformers.GenerationConfig.from_pretrained(source).to_dict()
-        if WhisperLabels(tokenizer=tokenizer).is_multilingual:
-            found["english_only"] = generation.get("is_multilingual") is False
-    return found
+    config, generation = (read_settings(source, f"{name}.json", "tokenizer.path") for name in _MODEL_FILES)
+    could_be_multilingual = WhisperLabels(tokenizer=tokenizer).is_multilingual
+    return {
+        "token_limit": config.get("max_target_positions", WhisperLabels.token_limit),
+        "english_only": could_be_multilingual and generation.get("is_multilingual") is False,
+    }
