@@ -2,8 +2,10 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from pytorch_lightning import Trainer
 
 import asrdata
+from programs.parrot import Parrot
 
 
 def batch(*texts, fillers=(), split="dev", **fields):
@@ -57,3 +59,37 @@ def test_perplexity_of_a_uniform_model():
         batch("", "", "", fillers=[2], token_lengths=lengths), lengths * torch.tensor(7.0).log()
     )
     assert (scores["perplexity"].item(), scores["tokens"].item()) == (pytest.approx(7), 8)
+
+
+def test_a_normalizer_and_cer_without_spaces():
+    scores = asrdata.ErrorRate(normalizer="plain", cer_spaces=False)(batch("To day, NOW"), ["today now."])
+    assert [scores[name].item() for name in ("word_errors", "character_errors", "characters")] == [2, 0, 8]
+    tagged = asrdata.SlotScores(["artist"], normalizer="plain")(
+        batch("B-artist AB! E-artist"), ["B-artist ab E-artist"]
+    )
+    assert [tagged[name].item() for name in ("slot_type_f1", "slot_value_cer", "wer", "words")] == [1, 0, 0, 1]
+
+
+def test_a_rate_over_no_words_is_not_a_number():
+    scores = asrdata.ErrorRate()(batch(""), ["A B"])
+    assert scores["wer"].isnan() and scores["cer"].isnan() and scores["insertions"] == 2
+
+
+def test_validate_before_fit(small):
+    data, model = asrdata.load(*small), Parrot()
+    trainer = Trainer(max_epochs=1, accelerator="cpu", logger=False, enable_checkpointing=False)
+    trainer.validate(model, data)
+    trainer.fit(model, data)
+    assert model.counts["deletions"] == 7
+
+
+def test_figures_are_on_the_device_of_the_totals():
+    class Elsewhere(torch.Tensor):
+        """Stands in for a tensor on an accelerator."""
+
+        device = torch.device("meta")
+
+    metric = asrdata.ErrorRate()
+    metric.update(batch("A"), ["B"])
+    metric.totals = metric.totals.as_subclass(Elsewhere)
+    assert all(value.is_meta for value in metric.compute().values())

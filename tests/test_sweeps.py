@@ -1,7 +1,10 @@
 import csv
+import json
+import re
 
 import pytest
 
+from asrdata.reports.sweep import report_sweep
 from helpers import DDP, TINY, cli, result_of
 
 
@@ -57,3 +60,38 @@ def test_optuna_minimises_the_objective_and_survives_a_failure(small, tmp_path):
         "8": False,
     }
     assert "batching.batch_size: 1" in (done.folder / "optimization_results.yaml").read_text()
+
+
+def write_jobs(folder, results):
+    for number, (overrides, result) in enumerate(results.items()):
+        (folder / f"{number}/.hydra").mkdir(parents=True)
+        (folder / f"{number}/.hydra/overrides.yaml").write_text(json.dumps(overrides.split()))
+        (folder / f"{number}/result.json").write_text(json.dumps(result))
+        (folder / f"{number}/timing.json").write_text(json.dumps({"wall_seconds": 20 + number}))
+
+
+def scored(wer):
+    return {"objective": wer, "splits": {"dev": {"wer": wer}, "silent": {"wer": None}}}
+
+
+def test_jobs_that_differ_only_in_their_seed_are_grouped_and_judged(tmp_path, capsys):
+    rates = {"a": [0.10, 0.12, 0.14], "b": [0.11, 0.13, 0.18], "c": [0.30, 0.31, 0.32], "d": [0.9]}
+    jobs = {f"batching={name} seed={n}": scored(wer) for name, some in rates.items() for n, wer in enumerate(some)}
+    write_jobs(tmp_path, jobs | {"batching=d seed=1": {"error": "No space."}})
+    assert report_sweep(tmp_path) == 1
+    lines = {line[0]: re.split(" {2,}", line) for line in capsys.readouterr().out.splitlines()[-5:-1]}
+    assert lines["a"] == ["a", "3", "0.12 ± 0.02", "0.12 ± 0.02", "null", "21 s", "best"]
+    assert [lines[name][-1] for name in "bcd"] == ["cannot be told from the best", "worse", lines["b"][-1]]
+    assert lines["d"][1] == "1, and 1 failed" and "0.12 ± 0.02" in (tmp_path / "sweep.html").read_text()
+    rows = table(tmp_path)
+    assert len(rows) == 11 and rows[0]["silent wer"] == ""
+    assert list(rows[0]) == ["job", "batching", "seed", "objective", "dev wer", "silent wer", "error"]
+
+
+def test_no_credential_reaches_a_sweeps_table(tmp_path, capsys):
+    urls = [f"https://me:SECRET@127.0.0.1/{name}.tar?X-Amz-Signature=SECRET" for name in "ab"]
+    jobs = {f"corpus.train=['{url}'] seed={seed}": scored(seed + 1.0) for url in urls for seed in range(2)}
+    write_jobs(tmp_path, jobs | {"corpus.train=c seed=0": {"error": f"Cannot read {urls[0]} today."}})
+    report_sweep(tmp_path)
+    for text in (capsys.readouterr().out, *(path.read_text() for path in tmp_path.glob("sweep.*"))):
+        assert "SECRET" not in text and "b.tar" in text

@@ -17,7 +17,7 @@ _HEADINGS = {name: name for name in ("slot_type_f1", "slot_value_cer", "wer")} |
     "loss": "loss",
     "utterances": "utterances",
 }
-_HIDDEN = ("character_errors", "characters", "tokens", "resampled")
+_HIDDEN = ("character_errors", "characters", "tokens", "resampled", "degraded")
 
 
 def score_table(result: dict[str, Any]) -> str:

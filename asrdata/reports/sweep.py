@@ -11,6 +11,8 @@ from omegaconf import OmegaConf
 from tabulate import tabulate
 
 from asrdata.reports.page import HEIGHT, WIDTH, Axis, write_page
+from asrdata.reports.seeds import Group, group_by_seed, judge
+from asrdata.storage import redacted
 
 _FIGURES = (
     "objective",
@@ -22,7 +24,8 @@ _FIGURES = (
     "errors",
     "warnings",
 )
-_SCORES = ("slot_type_f1", "slot_value_cer", "wer", "cer", "perplexity", "loss")
+_SCORES = ("slot_type_f1", "slot_value_cer", "wer", "cer", "perplexity", "loss", "difference", "p_value")
+_GROUPED = ("objective", "slot_type_f1", "wer", "perplexity", "loss", "step_efficiency", "repeated_mates")
 _TERMINAL_REASON_CHARACTERS = 200
 
 
@@ -37,15 +40,34 @@ def report_sweep(folder: Path) -> int:
         {"job": str(home.relative_to(folder))} | {key: some.get(key) for key in varied} | _results(home)
         for home, some in zip(homes, overrides, strict=True)
     ]
-    names = dict.fromkeys(name for job in jobs for name, value in job.items() if value is not None)
+    # A rate that is null keeps its column.
+    names = dict.fromkeys(name for job in jobs for name, value in job.items() if value is not None or " " in name)
     header = sorted(names, key=lambda name: name == "error")
-    rows = [[job.get(name) for name in header] for job in jobs]
-    shown = [[_shown(cell) for cell in row] for row in rows]
-    cut = [[cell[:_TERMINAL_REASON_CHARACTERS] for cell in row] for row in shown]
-    print(tabulate(cut, header, disable_numparse=True))
+    rows = redacted([[job.get(name) for name in header] for job in jobs])
     with (folder / "sweep.csv").open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows([map(_as_text, header), *(map(_as_text, row) for row in rows)])
-    write_page(folder / "sweep.html", "sweep.html", header=header, rows=shown, **_chart(jobs))
+    shown = redacted([[_shown(job, name) for name in header] for job in jobs])
+    print(
+        tabulate([[cell[:_TERMINAL_REASON_CHARACTERS] for cell in row] for row in shown], header, disable_numparse=True)
+    )
+
+    timed = [job | {"seconds": _wall_seconds(home)} for job, home in zip(jobs, homes, strict=True)]
+    figures = [name for name in header if name not in varied and name.split()[-1] in _GROUPED]
+    groups = group_by_seed(timed, varied)
+    decider = judge(groups, figures)
+    grouped, notes = redacted(_group_table(groups, figures)), []
+    if groups:
+        notes.append("Over the seeds: mean ± standard deviation, and the mean wall time of a job.")
+        notes += [f"The verdict is on the {decider}, by a t-test at the 5% level."] if decider else []
+        print("", " ".join(notes), tabulate(grouped, "firstrow", disable_numparse=True), sep="\n")
+    degraded = [
+        job["job"] for job, home in zip(jobs, homes, strict=True) if _read(home / "result.json").get("degraded")
+    ]
+    caution = f"Scored on degraded audio (augment.on_eval): job {', '.join(degraded)}." if degraded else ""
+    if caution:
+        print(caution)
+    tables = {"header": header, "rows": shown, "grouped": grouped, "notes": notes, "caution": caution}
+    write_page(folder / "sweep.html", "sweep.html", **tables, **_chart(jobs), strips=_strips(groups, decider))
     print(f"The table is in {folder / 'sweep.csv'}, and its chart in sweep.html beside it.")
     return sum("error" in job for job in jobs)
 
@@ -56,16 +78,59 @@ def _overrides(home: Path) -> dict[str, str]:
 
 
 def _results(home: Path) -> dict[str, Any]:
-    if not (home / "result.json").is_file():
+    if not (result := _read(home / "result.json")):
         return {"error": "The job ended without a result: it was killed or it crashed."}
-    result = json.loads((home / "result.json").read_text(encoding="utf-8"))
     splits = result.get("splits", {})
     scores = {f"{split} {name}": some[name] for split, some in splits.items() for name in _SCORES if name in some}
     return {name: result[name] for name in (*_FIGURES, "error") if name in result} | scores
 
 
-def _shown(cell: Any) -> str:
-    return "" if cell is None else f"{cell:.4g}" if isinstance(cell, float) else " ".join(str(cell).split())
+def _read(path: Path) -> dict[str, Any]:
+    return json.loads(path.read_text(encoding="utf-8")) if path.is_file() else {}
+
+
+def _wall_seconds(home: Path) -> float | None:
+    return _read(home / "timing.json").get("wall_seconds")
+
+
+def _shown(job: dict[str, Any], name: str) -> str:
+    if (cell := job.get(name)) is None:
+        return "null" if name in job and " " in name else ""
+    return f"{cell:.4g}" if isinstance(cell, float) else " ".join(str(cell).split())
+
+
+def _group_table(groups: list[Group], figures: list[str]) -> list[list[str]]:
+    """The first row is the header."""
+    rows = [
+        [
+            *(value or "" for value in group.settings.values()),
+            f"{len(group.jobs)}, and {group.failures} failed" if group.failures else str(len(group.jobs)),
+            *(_mean_and_spread(group, name) for name in figures),
+            "" if (seconds := group.mean("seconds")) is None else f"{seconds:,.{0 if seconds >= 10 else 1}f} s",
+            group.verdict,
+        ]
+        for group in groups
+    ]
+    return [[*groups[0].settings, "seeds", *figures, "wall time", "verdict"], *rows] if groups else []
+
+
+def _mean_and_spread(group: Group, name: str) -> str:
+    mean, spread = group.mean(name), group.spread(name)
+    return "null" if mean is None else f"{mean:.4g}" if spread is None else f"{mean:.4g} ± {spread:.3g}"
+
+
+def _strips(groups: list[Group], name: str | None) -> dict[str, Any]:
+    """A line for each group, with a mark for each of its seeds."""
+    if name is None:
+        return {}
+    values = [value for group in groups for value in group.values(name)]
+    axis = Axis.covering(min(values), max(values), WIDTH, name)
+    lines = [
+        (" ".join(f"{key}={value}" for key, value in group.settings.items()), list(map(axis.at, some)), axis.at(mean))
+        for group in groups
+        if (some := group.values(name)) and (mean := group.mean(name)) is not None
+    ]
+    return {"axis": axis, "lines": redacted(lines)}
 
 
 def _as_text(cell: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 from pytorch_lightning import LightningModule
 
 from asrdata.config.assemble import build_data
+from asrdata.config.effects import unused_in_evaluation
 from asrdata.config.groups import build_choice
 from asrdata.config.instantiate import find_target
 from asrdata.config.settings import Settings, packaged, packaged_choices
@@ -49,7 +50,7 @@ def load_model(settings: Settings, roles: Sequence[str], task: str, **ready: Any
     data = build_data(settings, **(_adopt(saved, settings) if saved else {}) | ready)
     if "train" not in roles:
         settings.ignored |= {"filter", "sampler", "corpus.weights"}
-    settings.ignored |= {"checkpoint"} if values["augment"].get("on_eval") else {"checkpoint", "augment"}
+    settings.ignored |= {"checkpoint"} | unused_in_evaluation(values)
     data.pipeline.opened(roles)
     recipe = build_recipe(settings, data)
     if saved is None:

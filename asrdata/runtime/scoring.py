@@ -13,6 +13,7 @@ from asrdata.datamodules.ranks import gather
 from asrdata.kinds.pipeline import Pipeline
 from asrdata.kinds.speech.pipeline import SpeechPipeline
 from asrdata.metrics.slots import slot_tags
+from asrdata.reports.errors import write_errors_page
 from asrdata.reports.scores import score_table
 from asrdata.runtime.hypotheses import Heard, Listener, described, finite_or_null
 from asrdata.runtime.job import Job
@@ -62,6 +63,9 @@ def score(job: Job, trainer: Trainer, recipe: LightningModule, data: DataModule)
             result["splits"][name] = result["splits"].get(name, {}) | scores
         if role == "dev":
             result["objective"] = objective
+    if isinstance(pipeline, SpeechPipeline) and pipeline.degradation:
+        result["degraded"] = pipeline.degradation
+        result["splits"] = {name: scores | {"degraded": True} for name, scores in result["splits"].items()}
     if heard and isinstance(pipeline, SpeechPipeline):
         _add_hypotheses(result, job, pipeline, heard, trainer.is_global_zero)
     result = finite_or_null(result)
@@ -98,3 +102,4 @@ def _add_hypotheses(result: dict[str, Any], job: Job, pipeline: SpeechPipeline, 
     result["scoring"] = {"normalizer": scoring.normalizer, "cer_spaces": scoring.cer_spaces}
     if writes:
         write_rows(job.folder, rows)
+        write_errors_page(job.folder, result, rows, pipeline, scoring)

@@ -1,0 +1,146 @@
+"""`errors.html`: where a model's errors are. Its size does not grow with the test set's."""
+
+import heapq
+import json
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from asrdata.kinds.speech.pipeline import SpeechPipeline
+from asrdata.kinds.speech.rows import SpeechSplit
+from asrdata.reports.listening import playable
+from asrdata.reports.page import write_page
+from asrdata.reports.scores import conditions
+from asrdata.scoring import Scoring, Step, align
+from asrdata.scoring.hypotheses import Row, by_split, totals
+
+_MOST_GROUPS = 20  # in one table
+_MOST_CONFUSIONS = 12  # of each kind
+_WORST_PER_SPLIT, _WORST_IN_ALL = 10, 20
+_AUDIO_SECONDS = 20
+_RANGES = 5  # that a number's values are cut into
+_NO_VALUE = "(none)"
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    name: str
+    groups: list[tuple[str, dict[str, Any]]]  # a label and its scores
+    note: str = ""
+
+    @property
+    def highest(self) -> float:
+        return max(scores["wer"] or 0 for _, scores in self.groups) or 1
+
+
+def write_errors_page(
+    folder: Path, result: dict[str, Any], rows: Sequence[Row], pipeline: SpeechPipeline, scoring: Scoring
+) -> None:
+    splits, opened = by_split(rows), {split.name: split for split in pipeline.opened(["dev", "test"])}
+    count = max(min(_WORST_PER_SPLIT, _WORST_IN_ALL // len(splits)), 1)
+    sections = [
+        {
+            "name": name,
+            "scores": result["splits"][name],
+            "breakdowns": _breakdowns(splits[name]),
+            "confusions": _confusions(splits[name], scoring),
+            "worst": _worst(splits[name], count, pipeline, opened[name], scoring),
+        }
+        for name in opened
+        if name in splits
+    ]
+    notes = conditions(result) + (["The audio here is as recorded."] if result.get("degraded") else [])
+    write_page(folder / "errors.html", "errors.html", sections=sections, notes=notes)
+
+
+def _breakdowns(rows: Sequence[Row]) -> list[Breakdown]:
+    values = {name: [row[name] for row in rows] for name in ("speaker", "language", "duration")}
+    values |= {name: [row["columns"][name] for row in rows] for name in rows[0]["columns"]}
+    return [_breakdown(name, rows, some) for name, some in values.items() if any(v is not None for v in some)]
+
+
+def _breakdown(name: str, rows: Sequence[Row], values: Sequence[Any]) -> Breakdown:
+    numbers = {} if name == "speaker" else _numbers(values)
+    if name == "duration" or len(numbers) > _MOST_GROUPS:
+        ranges = _ranges(numbers, values, " s" if name == "duration" else "")
+        groups = _grouped(rows, values, lambda value: ranges.get(value, _NO_VALUE))
+        return Breakdown(name, [(label, totals(groups[label])) for label in _in_order(groups, list(ranges.values()))])
+    groups = _grouped(rows, values, _label)
+    scores = {label: totals(some) for label, some in groups.items()}
+    # Among thousands, the highest rates would be those of single short utterances.
+    shown = heapq.nlargest(_MOST_GROUPS, scores, key=lambda label: scores[label]["word_errors"])
+    table = [(label, scores[label]) for label in sorted(shown, key=lambda label: -(scores[label]["wer"] or 0))]
+    if not (others := groups.keys() - set(shown)):
+        return Breakdown(name, table)
+    rest = f"the other {len(others):,}", totals([row for label in others for row in groups[label]])
+    return Breakdown(name, [*table, rest], f"The {len(shown)} with the most errors are listed.")
+
+
+def _numbers(values: Sequence[Any]) -> dict[Any, float]:
+    """Return each distinct value's number, in rising order, or nothing if any is no number. A CSV's are text."""
+    try:
+        numbers = {value: float(value) for value in values if value not in (None, "")}
+    except (TypeError, ValueError, OverflowError):
+        return {}
+    return dict(sorted(numbers.items(), key=lambda pair: pair[1])) if np.isfinite(list(numbers.values())).all() else {}
+
+
+def _ranges(numbers: dict[Any, float], values: Sequence[Any], unit: str) -> dict[Any, str]:
+    """Label each value with one of a few ranges that hold about as many rows each."""
+    edges = np.quantile([numbers[v] for v in values if v in numbers], np.arange(1, _RANGES) / _RANGES, method="lower")
+    places = dict(zip(numbers, edges.searchsorted(list(numbers.values())).tolist(), strict=True))
+    ends: dict[int, list[float]] = {}
+    for value, place in places.items():
+        ends.setdefault(place, [numbers[value]] * 2)[1] = numbers[value]
+    labels = {place: " to ".join(dict.fromkeys(map(_rounded, pair))) + unit for place, pair in ends.items()}
+    return {value: labels[place] for value, place in places.items()}
+
+
+def _rounded(number: float) -> str:
+    return f"{number:.0f}" if abs(number) >= 100 else f"{number:.3g}"
+
+
+def _in_order(groups: dict[str, list[Row]], labels: list[str]) -> list[str]:
+    return [label for label in dict.fromkeys([*labels, _NO_VALUE]) if label in groups]
+
+
+def _grouped(rows: Sequence[Row], values: Sequence[Any], label: Callable[[Any], str]) -> dict[str, list[Row]]:
+    groups: dict[str, list[Row]] = {}
+    for row, value in zip(rows, values, strict=True):
+        groups.setdefault(label(value), []).append(row)
+    return groups
+
+
+def _label(value: Any) -> str:
+    if value in (None, ""):
+        return _NO_VALUE
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _steps(row: Row, scoring: Scoring) -> list[Step]:
+    return align(scoring.words(row["reference"]), scoring.words(row["hypothesis"]))
+
+
+def _confusions(rows: Sequence[Row], scoring: Scoring) -> dict[str, list[tuple[Step, int]]]:
+    steps = Counter(step for row in rows if row["word_errors"] for step in _steps(row, scoring)).most_common()
+    return {
+        kind: [(step, count) for step, count in steps if step.kind == kind][:_MOST_CONFUSIONS]
+        for kind in ("substitution", "deletion", "insertion")
+    }
+
+
+def _worst(
+    rows: Sequence[Row], count: int, pipeline: SpeechPipeline, split: SpeechSplit, scoring: Scoring
+) -> list[dict[str, Any]]:
+    wrong = (row for row in rows if row["word_errors"])
+    worst = heapq.nlargest(count, wrong, key=lambda row: (row["word_errors"], -row["words"]))
+    names = {row["id"] for row in worst}
+    numbers = {name: number for number, name in enumerate(split.manifest.ids.texts()) if name in names}
+    return [
+        row | {"steps": _steps(row, scoring), "sound": playable(pipeline, split, numbers[row["id"]], _AUDIO_SECONDS)}
+        for row in worst
+    ]

@@ -1,0 +1,3 @@
+# Say whether the test set can tell two scored runs apart.
+_target_: asrdata.tasks.compare.Compare
+runs: [] # two jobs' folders, A and B; the difference is B's WER minus A's
