@@ -50,7 +50,8 @@ def _app(config: DictConfig) -> float | None:
         chosen = chosen_keys(loader, run.job.config_name, run.overrides.task)
         settings = resolve(config, override_keys(run.overrides.task), Path(run.runtime.cwd), chosen)
         share_secrets()
-        return run_job(Job(settings, folder))
+        objective = run_job(Job(settings, folder))
+        return math.inf if objective is None and run.mode == RunMode.MULTIRUN else objective
     except Exception as error:
         record_failure(folder, error)
         is_mistake = isinstance(error, AsrDataError)

@@ -80,7 +80,7 @@ def test_the_config_and_the_classes_have_the_same_defaults():
         for choice in packaged_choices(group).values():
             if choice["_target_"] and dataclasses.is_dataclass(target := find_target(choice, group)):
                 values = packaged("config")[group] | choice
-                for name in parameters(target).keys() & values.keys() - {"root", "parts", "use_masks", "use_speed"}:
+                for name in parameters(target).keys() & values.keys() - {"root", "parts", *choice}:
                     default = parameters(target)[name].default
                     assert values[name] == (list(default) if isinstance(default, tuple) else default), (target, name)
 

@@ -12,20 +12,11 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from asrdata.config.paths import make_absolute
 from asrdata.config.secrecy import SEALED_GROUPS, sealed_values
 from asrdata.errors import ConfigError, suggest
 
 OBJECT = "<object>"  # stands in a config for a Python object that `load` was given
-_PATH_KEYS = {
-    "": ("cache_dir", "ckpt_path", "init_from"),
-    "corpus": ("root", "audio_dir", "exclude", "index_dir"),
-    "tokenizer": ("path", "slots_path"),
-    "store": ("dir",),
-    "loader": ("spool_dir",),
-    "resume": ("dir",),
-    "task": ("dir",),
-    "recipe": ("den_fst", "pretrained"),
-}
 
 
 @dataclass
@@ -64,15 +55,9 @@ def resolve(config: DictConfig, given: Iterable[str], working_dir: Path, chosen:
             raise ConfigError(f"{key}={value} is not a choice. Set its keys, as {key}.NAME=VALUE.")
     _fill_in_defaults(values)
     values |= {group: sealed_values(values[group]) for group in SEALED_GROUPS}
-    for group, keys in _PATH_KEYS.items():
-        _absolute(values[group] if group else values, keys, working_dir)
-    for key in values["augment"].keys() & {"noise", "rirs"}:
-        values["augment"][key] = [_sound_source(entry, working_dir) for entry in _listed(values["augment"][key])]
     for name, part in (values["corpus"]["parts"] or {}).items():
-        values["corpus"]["parts"][name] = _mix_part(name, part, working_dir)
-    if values["data"]["_target_"].endswith("TextDataModule"):  # its files are found whatever the corpus is
-        for role in ("train", "dev", "test"):
-            values["corpus"][role] = _with_absolute_files(values["corpus"][role], working_dir)
+        values["corpus"]["parts"][name] = _mix_part(name, part)
+    make_absolute(values, working_dir)
     return Settings(values, list(dict.fromkeys(given)), chosen=set(chosen))
 
 
@@ -127,30 +112,7 @@ def _fill_in_defaults(values: dict[str, Any]) -> None:
             raise ConfigError(f"{group} needs a choice: one of {', '.join(packaged_choices(group))}.")
 
 
-def _absolute(section: dict[str, Any], keys: Iterable[str], working_dir: Path) -> None:
-    for key in keys:
-        if type(section.get(key)) in (str, int) and "://" not in str(section[key]):
-            path = working_dir / Path(str(section[key])).expanduser()
-            may_be_a_name = key == "pretrained" or (key == "path" and "HuggingFace" in section["_target_"])
-            if path.exists() or not may_be_a_name:
-                section[key] = str(path)
-
-
-def _with_absolute_files(entries: Any, working_dir: Path) -> list[Any]:
-    return [str(path) if (path := working_dir / str(entry)).is_file() else entry for entry in _listed(entries)]
-
-
-def _sound_source(entry: Any, working_dir: Path) -> Any:
-    section = dict(entry) if isinstance(entry, dict) else {"path": entry}
-    _absolute(section, ("path", "audio_dir"), working_dir)
-    return section if isinstance(entry, dict) else section["path"]
-
-
-def _listed(entries: Any) -> list[Any]:
-    return entries if isinstance(entries, list) else [] if entries is None else [entries]
-
-
-def _mix_part(name: str, part: Any, working_dir: Path) -> dict[str, Any]:
+def _mix_part(name: str, part: Any) -> dict[str, Any]:
     kinds = packaged_choices("corpus")
     if isinstance(part, str) and part == OBJECT:
         return {}
@@ -158,5 +120,4 @@ def _mix_part(name: str, part: Any, working_dir: Path) -> dict[str, Any]:
         raise ConfigError(f"corpus.parts.{name} needs a _target_, or a kind: one of {', '.join(kinds)}.")
     if kind := part.pop("kind", None):
         part = {key: value for key, value in kinds[kind].items() if key in ("_target_", "root")} | part
-    _absolute(part, _PATH_KEYS["corpus"], working_dir)
     return part
