@@ -39,6 +39,17 @@ class Chunks:
         runs, places = spread(pieces)
         return type(self)(np.append(self.bounds[runs] + places * most_rows, self.bounds[-1]), self.sizes[runs])
 
+    def joined(self, enough_rows: int, most_chunks: int, most_bytes: float) -> Self:
+        """Join neighbouring chunks until each run has enough rows, or would pass a limit."""
+        firsts, rows, size, is_open = [], 0, 0, False
+        for place, (more_rows, more) in enumerate(zip(self.rows.tolist(), self.sizes.tolist(), strict=True)):
+            if not is_open or more == LOOSE or size + more > most_bytes:
+                firsts.append(place)
+                rows = size = 0
+            rows, size = rows + more_rows, size + more
+            is_open = more != LOOSE and rows < enough_rows and place + 1 - firsts[-1] < most_chunks
+        return type(self)(np.append(self.bounds[firsts], self.bounds[-1]), np.add.reduceat(self.sizes, firsts))
+
     def run_of(self, rows: np.ndarray) -> np.ndarray:
         return self.bounds.searchsorted(rows, "right") - 1
 

@@ -7,11 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from asrdata.batching.batches import Rule
-from asrdata.batching.chunks import Chunks
 from asrdata.batching.items import Items
 from asrdata.batching.loads import loads_for
 from asrdata.batching.packed import filled
-from asrdata.batching.packer import Packer
 from asrdata.batching.population import Population, blocks
 from asrdata.batching.visits import Visits
 
@@ -22,22 +20,21 @@ class Weighed:
     Making it passes over the rows once for each speed. An epoch takes another pass only if weights have fractions.
     """
 
-    def __init__(self, rule: Rule, population: Population, chunks: Chunks, packer: Packer | None) -> None:
-        self.population, self._is_packed = population, packer is not None
-        self.visits = visits = Visits(population, chunks, packer)
-        self.loads = loads_for(rule, visits.full if packer else population.sample, visits.largest)
+    def __init__(self, rule: Rule, population: Population, visits: Visits) -> None:
+        self._population, self.visits, self._is_packed = population, visits, visits.is_packed
+        self.loads = loads_for(rule, visits.full if visits.is_packed else population.sample, visits.largest)
         self.lightest, self.heaviest, self.most_load = 1 << 62, 0, 0
-        self._by_rotation = [self._measure(rotation) for rotation in range(len(population.speeds))]
+        self._by_rotation = [self._measure(rotation) for rotation in range(population.rotations)]
         self.most_loads: np.ndarray = np.max(self._by_rotation, axis=0)
 
     def of_visits(self, epoch: int) -> np.ndarray:
-        rotation = self.population.rotation(epoch)
+        rotation = self._population.rotation(epoch)
         if not (self.visits.turns and self.visits.turns.varies):
             return self._by_rotation[rotation]
         return np.concatenate([self._sums(block, epoch, rotation)[0] for block in blocks(self.visits.rows)])
 
     def items(self, visits: np.ndarray, epoch: int) -> tuple[Items, np.ndarray]:
-        return self.visits.items(visits, epoch, self.population.rotation(epoch), remix=True)
+        return self.visits.items(visits, epoch, self._population.rotation(epoch), remix=True)
 
     def of_items(self, items: Items) -> np.ndarray:
         """A packed row counts as full, as it may be after the swaps."""

@@ -80,7 +80,7 @@ class PackedDraws:
         self._cells = np.where(high == low, high, -1)  # a place that holds either of two languages stays alone
         self._places = places = np.arange(len(self._cells))
         self._firsts, fitted = [], []
-        for rotation in range(len(population.speeds)):
+        for rotation in range(population.rotations):
             speeds = population.rotated_speeds(places, rotation)
             sizes = population.at_speeds(self._draws.ceiling, speeds)
             self._firsts.append(packer.fit(sizes, self._cells, places))

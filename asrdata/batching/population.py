@@ -12,6 +12,8 @@ from asrdata.seeding import Stream
 
 BLOCK_ROWS = 1 << 16  # handled at a time by whatever passes over all rows
 _SAMPLE_ROWS = 1 << 14
+_MOST_ROTATIONS = 6  # each costs a pass over the rows
+_PRIME = 7919
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,16 +49,20 @@ class Population:
     def at_speeds(self, sizes: Sizes, speeds: np.ndarray) -> Sizes:
         return self.perturb(sizes, speeds) if self.perturb and set(self.speeds) != {1.0} else sizes
 
-    def rotation(self, epoch: int) -> int:
-        """Return the epoch's turn of the speeds. With three speeds, every three epochs have each turn once."""
-        cycle, place = divmod(epoch, len(self.speeds))
-        return int(Stream(self.seed, "speeds", cycle).permutation(len(self.speeds))[place])
+    @property
+    def rotations(self) -> int:
+        """Speeds go round, so that there are few enough ways to draw them for each to be measured ahead."""
+        return min(len(self.speeds), _MOST_ROTATIONS)
 
-    def rotated_speeds(self, places: np.ndarray, rotation: int) -> np.ndarray:
-        """Speeds that go round, so that there are few enough ways to draw them for each to be measured ahead."""
-        if len(self.speeds) == 1:
+    def rotation(self, epoch: int) -> int:
+        """With three speeds, every three epochs have each rotation once."""
+        cycle, place = divmod(epoch, self.rotations)
+        return int(Stream(self.seed, "speeds", cycle).permutation(self.rotations)[place])
+
+    def rotated_speeds(self, places: np.ndarray, rotation: int | np.ndarray) -> np.ndarray:
+        if (count := len(self.speeds)) == 1:
             return np.broadcast_to(float(self.speeds[0]), len(places))
-        return np.array(self.speeds, float)[(places + rotation) % len(self.speeds)]
+        return np.sort(np.array(self.speeds, float))[(places * _PRIME + rotation * count // self.rotations) % count]
 
     def draws(self, *, for_packing: bool = False) -> Draws:
         """Return draws over all rows at once. Packing draws its own speeds, and needs the languages kept apart."""

@@ -3,27 +3,33 @@
 import numpy as np
 
 from asrdata.batching.batches import Batches
-from asrdata.batching.chunks import Chunks, spread
+from asrdata.batching.chunks import LOOSE, Chunks, spread
 from asrdata.batching.items import MOST_COPIES, Items
 from asrdata.batching.packed import capped, filled, fullest, within
 from asrdata.batching.packer import Packer
 from asrdata.batching.population import Population, blocks
+from asrdata.batching.settings import Windows
 from asrdata.batching.turns import Turns
 
 _LOOSE_ROWS = 16  # loose rows are shuffled in runs of this many
-_LOOSE_ROWS_PACKED = 128  # or of enough to fill packed rows
+_ROWS_TO_PACK = 300  # enough to fill packed rows
+_VISITS_PER_WINDOW = 4  # at least, where chunks are joined for packing
 
 
 class Visits:
     """A visit is one fetch of a chunk. A chunk has one per epoch, or as many as its rows have copies on average.
 
     A visit's items depend on no other visit and not on the world size, so a rank works out only its own.
-    For that, utterances are packed within their chunk.
+    For that, utterances are packed within their chunk, and a few small neighbours then count as one chunk.
     """
 
-    def __init__(self, population: Population, chunks: Chunks, packer: Packer | None) -> None:
-        self._population, self._packer = population, packer
-        self.chunks = chunks = chunks.with_short_loose_runs(_LOOSE_ROWS_PACKED if packer else _LOOSE_ROWS)
+    def __init__(self, population: Population, chunks: Chunks, windows: Windows, packer: Packer | None) -> None:
+        self._population, self._packer, self.is_packed = population, packer, packer is not None
+        self.fetched = chunks = chunks.with_short_loose_runs(_ROWS_TO_PACK if packer else _LOOSE_ROWS)
+        if packer:
+            most = min(windows.window_chunks, len(chunks) // _VISITS_PER_WINDOW) // _VISITS_PER_WINDOW
+            chunks = chunks.joined(_ROWS_TO_PACK, most, windows.window_megabytes * 2**20 / _VISITS_PER_WINDOW)
+        self.chunks = chunks
         self._lengths = chunks.rows
         self.turns = Turns(population, population.groups, chunks) if population.groups else None
         self._per_run = np.ones(len(chunks), np.int64)
@@ -31,6 +37,8 @@ class Visits:
             self._per_run[runs] = self._mean_copies(runs)
         self.runs, self._numbers = spread(self._per_run)
         self.rows = self._lengths[self.runs]
+        self.bytes = chunks.sizes[self.runs]
+        self.fetches = np.diff(self.fetched.bounds.searchsorted(chunks.bounds))[self.runs] * (self.bytes != LOOSE)
         self.largest = self.full = population.largest  # of the items, and of packed rows
         if packer:
             self._fit(packer)
@@ -53,11 +61,12 @@ class Visits:
             sizes = population.sizes_of(distinct).take(places)
         else:
             copies, sizes = np.broadcast_to(0, len(rows)), population.sizes_of(rows)
-        speeds = population.rotated_speeds(rows + copies if self.turns else rows, rotation)
+        rotations = (rotation + copies) % population.rotations if self.turns else rotation
+        speeds = population.rotated_speeds(rows, rotations)
         items = Items(rows, copies, speeds, population.at_speeds(sizes, speeds))
         if not self._packer:
             return items, owners
-        firsts = self._firsts[(rotation + copies) % len(self._firsts), rows].astype(np.int64)
+        firsts = self._firsts[rotations, rows].astype(np.int64)
         packs = Batches.by_label(firsts * (MOST_COPIES + 1) + copies)
         packs = packs.take(np.argsort(packs.largest(owners), kind="stable"))
         if remix:
@@ -87,7 +96,7 @@ class Visits:
     def _fit(self, packer: Packer) -> None:
         """Pack every chunk once for each rotation of the speeds, and keep the first utterance of each one's row."""
         population, bounds = self._population, []
-        self._firsts = np.zeros((len(population.speeds), len(population.keep)), np.uint32)
+        self._firsts = np.zeros((population.rotations, len(population.keep)), np.uint32)
         for runs in blocks(self._lengths):
             owners, rows = self._kept(runs)
             for rotation, all_firsts in enumerate(self._firsts if len(rows) else ()):

@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from asrdata.batching.batches import Rule
-from asrdata.batching.chunks import LOOSE, Chunks
+from asrdata.batching.chunks import Chunks
 from asrdata.batching.line import Line, Weighed
 from asrdata.batching.packer import Packer
 from asrdata.batching.planner import Leg, no_batch_left
 from asrdata.batching.population import Population
 from asrdata.batching.samplers import Sampler
 from asrdata.batching.settings import Windows
+from asrdata.batching.visits import Visits
 from asrdata.batching.windowed_plan import WindowedPlan
 from asrdata.seeding import Stream
 
@@ -46,8 +47,7 @@ class WindowedPlanner:
         packer: Packer | None = None,
     ) -> None:
         self.rule, self.sampler, self.seed, self.settings = rule, sampler, population.seed, settings
-        self._weighed = Weighed(rule, population, chunks, packer)
-        self._bytes = self._weighed.visits.chunks.sizes[self._weighed.visits.runs]
+        self._weighed = Weighed(rule, population, Visits(population, chunks, settings, packer))
         self._layouts: dict[int, _Layout] = {}
         self._latest: Line | None = None
 
@@ -95,7 +95,7 @@ class WindowedPlanner:
 
     def _whole_chunks(self, line: Line, world_size: int) -> _Layout | None:
         """Where sharing a chunk would fetch much of the corpus twice, deal them whole, if that is even enough."""
-        sizes, most_loads = self._bytes[line.visits].clip(0), self._weighed.most_loads
+        sizes, most_loads = self._weighed.visits.bytes[line.visits].clip(0), self._weighed.most_loads
         if world_size == 1 or len(most_loads) > _FEW_VISITS or sizes.max() <= _LARGE_CHUNK * sizes.sum():
             return None
         owners, totals = np.empty(len(most_loads), int), np.zeros(world_size, np.int64)
@@ -108,12 +108,12 @@ class WindowedPlanner:
         return _Layout(rounds, self._round_steps(-(-most_load // rounds), most_load), owners)
 
     def _rounds(self, line: Line, world_size: int) -> int:
-        sizes = self._bytes[line.visits]
-        sizes = sizes[sizes != LOOSE]
+        visits = self._weighed.visits
+        chunks, size = int(visits.fetches[line.visits].sum()), int(visits.bytes[line.visits].clip(0).sum())
         windows = max(
-            len(sizes) / self.settings.window_chunks,
-            min(int(sizes.sum()) / (self.settings.window_megabytes * 2**20), len(sizes)),
-            int(self._weighed.visits.rows[line.visits].sum()) / _MOST_WINDOW_ROWS,
+            chunks / self.settings.window_chunks,
+            min(size / (self.settings.window_megabytes * 2**20), chunks),
+            int(visits.rows[line.visits].sum()) / _MOST_WINDOW_ROWS,
         )
         return int(np.ceil(windows / world_size))
 

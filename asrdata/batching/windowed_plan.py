@@ -62,7 +62,7 @@ class WindowedPlan:
 
     def whole(self, most_rows: int | None = None) -> Plan:
         """Return the windows as one plan for all ranks, to measure it. With `most_rows`, only the first rounds'."""
-        rows = len(self.line.weighed.population.keep)
+        rows = int(self.line.weighed.visits.rows.sum())
         rounds = min(max((most_rows or rows) * self.rounds // rows, 1), self.rounds)
         windows = [self.window(rank, n) for n in range(rounds) for rank in range(self.world_size)]
         firsts = np.cumsum([0, *(len(window.batches) for window in windows)])
@@ -77,7 +77,7 @@ class WindowedPlan:
 
     def fetched_bytes(self) -> int:
         """Return what all ranks fetch, if each keeps a chunk that its next window needs too."""
-        chunks, total = self.line.weighed.visits.chunks, 0
+        chunks, total = self.line.weighed.visits.fetched, 0
         for rank in range(self.world_size):
             for before, now in pairwise([(), *(window for _, window in self._windows(rank))]):
                 total += int(chunks.sizes[chunks.run_of(np.setdiff1d(np.array(now, int), before))].sum())
@@ -105,7 +105,7 @@ class WindowedPlan:
             places = plan.items.members(_used(plan, plan.grid)).order
             if (plan.grid == FILLER).any():
                 places = np.append(places, plan.items.members(Batches.of_size(plan.filler_item(), 1)).order)
-            yield plan, self.line.weighed.visits.chunks.first_rows(plan.items.rows[places])
+            yield plan, self.line.weighed.visits.fetched.first_rows(plan.items.rows[places])
 
 
 def _used(plan: Plan, grid: np.ndarray) -> Batches:
