@@ -9,7 +9,7 @@ from asrdata.scoring.uncertainty import LEVEL, Units, interval, paired_test
 TRIALS = 1000
 TRUE_RATE = 0.2
 # Speakers, and the utterances of each. With one each, they are independent utterances without a speaker.
-TEST_SETS = ((30, 1), (300, 1), (8, 10), (10, 13), (40, 10))
+TEST_SETS = ((30, 1), (130, 1), (8, 10), (10, 13), (40, 10))
 
 
 def simulate(rng: np.random.Generator, speakers: int, each: int) -> tuple[np.ndarray, ...]:

@@ -8,7 +8,7 @@ import numpy as np
 import soundfile
 
 from asrdata.audio import resample
-from asrdata.errors import DataError
+from asrdata.errors import AsrDataError
 from asrdata.kinds.speech.pipeline import SpeechPipeline
 from asrdata.kinds.speech.readers import corpus_reader
 from asrdata.kinds.speech.rows import SpeechSplit
@@ -31,7 +31,7 @@ def playable(pipeline: SpeechPipeline, split: SpeechSplit, row: int, max_seconds
         if not reader.gives_waves:
             return Sound(note="No audio: this split holds features.")
         samples, rate = reader.read(row), pipeline.features.sample_rate
-    except DataError as error:
+    except AsrDataError as error:
         return Sound(note=f"No audio: {redacted(str(error))}")
     kept = samples[: round(max_seconds * rate)]
     note = f"The first {max_seconds:g} s of {len(samples) / rate:,.0f} s." if len(kept) < len(samples) else ""

@@ -95,7 +95,7 @@ def _wall_seconds(home: Path) -> float | None:
 
 def _shown(job: dict[str, Any], name: str) -> str:
     if (cell := job.get(name)) is None:
-        return "null" if name in job and " " in name else ""
+        return "null" if name in job and "error" not in job and (" " in name or name == "objective") else ""
     return f"{cell:.4g}" if isinstance(cell, float) else " ".join(str(cell).split())
 
 

@@ -16,7 +16,7 @@ from asrdata.errors import ConfigError, DataError
 from asrdata.features.pipeline import Statistics
 from asrdata.runtime.checkpoints import SavedRun
 from asrdata.runtime.recipe import build_recipe
-from asrdata.storage import is_url, redacted
+from asrdata.storage import redacted
 from asrdata.text import Tokenizer
 from asrdata.text.saved import BUILT_IN, from_saved
 from asrdata.text.tokenizer import AdaptedTokenizer
@@ -47,7 +47,7 @@ def load_model(settings: Settings, roles: Sequence[str], task: str, **ready: Any
             f"task={task} needs ckpt_path=FILE, such as a run's checkpoints/best.ckpt, or a pretrained preset, "
             "such as experiment=wav2vec2."
         )
-    data = build_data(settings, **(_adopt(saved, settings) if saved else {}) | ready)
+    data = build_data(settings, **(_adopt(saved, settings, roles) if saved else {}) | ready)
     if "train" not in roles:
         settings.ignored |= {"filter", "sampler", "corpus.weights"}
     settings.ignored |= {"checkpoint"} | unused_in_evaluation(values)
@@ -62,13 +62,13 @@ def load_model(settings: Settings, roles: Sequence[str], task: str, **ready: Any
     return Model(data, recipe, str(saved.path))
 
 
-def _adopt(saved: SavedRun, settings: Settings) -> dict[str, Any]:
+def _adopt(saved: SavedRun, settings: Settings, roles: Sequence[str]) -> dict[str, Any]:
     """Put the checkpoint's settings in place, and return the components that it holds ready."""
     given = set(settings.given)
     for group in (*_THE_MODELS, *_THE_USERS_IF_CHOSEN):
         is_chosen = given & {group, f"{group}._target_", "experiment"} or "task" not in given
         if group in saved.run["config"] and (group in _THE_MODELS or not is_chosen):
-            _adopt_group(saved, settings, group)
+            _adopt_group(saved, settings, group, roles)
     ready = {"statistics": Statistics.from_state(saved.run["statistics"])} if saved.run["statistics"] else {}
     if (tokenizer := saved.run["tokenizer"]) is None:
         return ready
@@ -81,7 +81,7 @@ def _adopt(saved: SavedRun, settings: Settings) -> dict[str, Any]:
     return ready | {"tokenizer": from_saved(tokenizer, saved.path, own)}
 
 
-def _adopt_group(saved: SavedRun, settings: Settings, group: str) -> None:
+def _adopt_group(saved: SavedRun, settings: Settings, group: str, roles: Sequence[str]) -> None:
     section, current, given = saved.run["config"][group], settings.values[group], set(settings.given)
     _check_target(section, current, group, saved)
     # A key that is newer than the checkpoint has its default, whatever today's choice makes of it.
@@ -99,17 +99,23 @@ def _adopt_group(saved: SavedRun, settings: Settings, group: str) -> None:
             if redacted(value) != redacted(current.get(key)):
                 raise ConfigError(f"{saved.path} has nested settings in {group}. Give its {group} overrides again.")
             continue
-        if value != current.get(key) and _holds(value, is_url):
-            if name != "corpus.train" or section.get("dev_fraction") or section.get("test_fraction"):
+        if value != current.get(key) and _holds(value, lambda item: "://" in str(item)):
+            if group != "corpus" or key not in _unread_roles(section, roles):
                 raise ConfigError(
                     f"{saved.path} was trained with {name}={redacted(value)}. A request is never sent on a file's "
-                    "word, so give that override again."
+                    "word, so give that override again, or another value."
                 )
             value = []
         if current.get(key) != value:
             settings.ignored |= given & {group if key == "_target_" else name}
         current[key] = value
         settings.chosen.add(name)
+
+
+def _unread_roles(corpus: dict[str, Any], roles: Sequence[str]) -> set[str]:
+    holds_out = corpus.get("dev_fraction") or corpus.get("test_fraction")
+    read = {"test" if role == "predict" else role for role in roles}
+    return {"train", "dev", "test"} - read - ({"train"} if holds_out else set())
 
 
 def _holds(value: Any, is_sought: Callable[[Any], bool]) -> bool:

@@ -58,7 +58,9 @@ def score(job: Job, trainer: Trainer, recipe: LightningModule, data: DataModule)
             splits, objective = recipe.scores if logged is not None else {}, recipe.dev_objective
         else:
             names = [split.name for split in pipeline.opened([role])]
-            splits, objective = {"+".join(names): logged} if logged else {}, (logged or {}).get("dev/objective")
+            # What is logged covers all of a role's splits, so it must not pass for the scores of one of several.
+            key = "+".join(names) if heard else role
+            splits, objective = {key: logged} if logged else {}, (logged or {}).get("dev/objective")
         for name, scores in splits.items():
             result["splits"][name] = result["splits"].get(name, {}) | scores
         if role == "dev":
