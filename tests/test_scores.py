@@ -12,11 +12,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from asrdata import ConfigError, DataError
+from asrdata import AsrDataError, ConfigError, DataError, load
+from asrdata.reports.errors import write_errors_page
 from asrdata.scoring import Scoring, align
+from asrdata.scoring.hypotheses import scored_texts, totals
 from asrdata.scoring.student import student_factor, student_p_value
 from asrdata.scoring.uncertainty import Units, interval, paired_test
 from helpers import ROOT, TINY, cli, job, read_jsonl, result_of, write_jsonl, write_manifest
+from programs.parrot import Parrot
 
 HOSTILE = '<script>alert("x")</script>{{7*7}}'
 sentences = st.lists(st.sampled_from(["a", "b", "cd", "é"]), max_size=12).map(" ".join)
@@ -193,6 +196,25 @@ def test_a_users_recipe_shows_what_it_logs_and_its_hypotheses_are_scored(small, 
     dev = result["splits"]["dev"]
     assert (dev["my_figure"], dev["deletions"], dev["word_errors"], result["objective"]) == (0.25, 7, 7, dev["wer"])
     assert len(read_jsonl(tmp_path / "hypotheses.jsonl")) == 9 and (tmp_path / "errors.html").is_file()
+
+
+def test_a_logged_loss_that_is_not_finite_fails_the_job(small, tmp_path, monkeypatch):
+    monkeypatch.setattr(Parrot, "test_step", lambda self, batch: self.log("my_loss", math.nan))
+    with pytest.raises(AsrDataError, match="my_loss of test is not finite"):
+        job(tmp_path, *small, *TINY[2:], "recipe._target_=programs.parrot.Parrot")
+
+
+def test_the_page_of_a_large_test_set_is_small(small, tmp_path):
+    scoring, pipeline = Scoring(), load(*small).pipeline
+    rows = [
+        {"split": "dev", "id": f"dev{n % 7}", "speaker": f"s{n}", "language": None, "duration": 1 + n / 1000}
+        | {"columns": {"note": f"{n} " * 50}}
+        | scored_texts(f"a{n} b", f"c{n}", scoring, None)
+        for n in range(5000)
+    ]
+    write_errors_page(tmp_path, {"splits": {"dev": totals(rows) | {"wer_interval": None}}}, rows, pipeline, scoring)
+    page = (tmp_path / "errors.html").read_text()
+    assert len(page) < 200_000 and page.count("the other 4,980") == 2
 
 
 def written(folder, errors, words, speakers):

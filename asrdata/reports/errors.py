@@ -71,6 +71,8 @@ def _breakdown(name: str, rows: Sequence[Row], values: Sequence[Any]) -> Breakdo
         return Breakdown(name, [(label, totals(groups[label])) for label in _in_order(groups, list(ranges.values()))])
     groups = _grouped(rows, values, _label)
     scores = {label: totals(some) for label, some in groups.items()}
+    if numbers:
+        return Breakdown(name, [(label, scores[label]) for label in _in_order(groups, list(map(_label, numbers)))])
     # Among thousands, the highest rates would be those of single short utterances.
     shown = heapq.nlargest(_MOST_GROUPS, scores, key=lambda label: scores[label]["word_errors"])
     table = [(label, scores[label]) for label in sorted(shown, key=lambda label: -(scores[label]["wer"] or 0))]

@@ -15,6 +15,7 @@ from asrdata.kinds.speech.pipeline import SpeechPipeline
 from asrdata.metrics.slots import slot_tags
 from asrdata.reports.errors import write_errors_page
 from asrdata.reports.scores import score_table
+from asrdata.runtime.failures import check_result
 from asrdata.runtime.hypotheses import Heard, Listener, described, finite_or_null
 from asrdata.runtime.job import Job
 from asrdata.runtime.trainer import checking_trainer_settings
@@ -70,6 +71,7 @@ def score(job: Job, trainer: Trainer, recipe: LightningModule, data: DataModule)
         result["splits"] = {name: scores | {"degraded": True} for name, scores in result["splits"].items()}
     if heard and isinstance(pipeline, SpeechPipeline):
         _add_hypotheses(result, job, pipeline, heard, trainer.is_global_zero)
+    check_result({"splits": result["splits"]})  # a loss that is not finite must not pass for a rate over nothing
     result = finite_or_null(result)
     if trainer.is_global_zero and result["splits"]:
         log.info("%s", score_table(result))

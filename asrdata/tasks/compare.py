@@ -100,6 +100,8 @@ def _verdict(units: Units, interval: list[float] | None, p_value: float | None) 
             f"{better} is better than {worse}, by {100 * abs(units.rate):.2f} WER points. This test set can tell them "
             f"apart ({evidence})."
         )
+    if not units.kinds[:, 0].any():
+        return f"This test set cannot tell A and B apart: they make as many errors on each of its {units.name}."
     reach = f"B - A may be from {100 * interval[0]:+.2f} to {100 * interval[1]:+.2f} WER points." if interval else ""
     return f"This test set cannot tell A and B apart ({evidence}). {reach or 'It is too small to show any difference.'}"
 
