@@ -41,6 +41,12 @@ class Ragged:
     def lengths(self) -> np.ndarray:
         return np.diff(self.offsets)
 
+    def take(self, rows: np.ndarray) -> "Ragged":
+        starts = self.offsets[rows]
+        lengths = self.offsets[rows + 1] - starts
+        offsets = np.concatenate([[0], np.cumsum(lengths)])
+        return Ragged(self.values[np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])], offsets)
+
     def text(self, row: int) -> str:
         return self[row].tobytes().decode(errors="surrogateescape")
 
@@ -79,6 +85,9 @@ class Table:
 
     def __contains__(self, name: str) -> bool:
         return name in self._arrays
+
+    def files(self) -> list[Path]:
+        return [self.folder / "table.json", *(self.folder / f"{name}.bin" for name in self._arrays)]
 
     def array(self, name: str) -> np.ndarray:
         return self._arrays[name]
@@ -124,6 +133,12 @@ class TableWriter(ExitStack):
         dtype, count = self._shapes[name]
         self._files[name].write(np.ascontiguousarray(values, dtype).data)
         self._shapes[name] = (dtype, count + len(values))
+
+
+def write_table(folder: Path, columns: Mapping[str, np.ndarray | Ragged], **meta: object) -> None:
+    with TableWriter(folder) as writer:
+        writer.append(columns)
+        writer.finish(**meta)
 
 
 def _offsets(rows: Sequence[Sequence[int]]) -> np.ndarray:

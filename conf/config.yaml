@@ -29,6 +29,7 @@ task:
   examples: 3 # plan: utterances decoded for the page; 0 opens no audio
   verify: false # prepare: check every stored record, and rebuild the damaged ones
   remove: null # stores: the name of a store to delete
+  prune_days: null # stores: delete what has lain unused in the cache for this many days; 0 is all but the stores
 
 corpus:
   root: null # the corpus's folder; for corpora whose splits are paths, where relative paths start
@@ -179,6 +180,7 @@ store:
   compress: false # zlib on each record
   shards: 1 # databases per new store, for separate jobs to build
   shard: null # task=prepare: build only this one, counted from 0
+  trust: [] # names of stores that may stand in for absent audio though their origin cannot be shown
 
 loader:
   num_workers: 0 # processes per rank

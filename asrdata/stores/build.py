@@ -3,24 +3,27 @@
 import logging
 import re
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import lmdb
 import numpy as np
-from filelock import FileLock
 
-from asrdata.cache import Cache, write_json
+from asrdata.cache import Cache
+from asrdata.disk import full_disk, publish, replacing, sync, write_json
 from asrdata.errors import DataError
 from asrdata.fingerprints import folder_digest
 from asrdata.formats.databases import close_databases, used_bytes
+from asrdata.locks import locked
 from asrdata.stores.records import encode_record
+from asrdata.stores.salvage import is_sound, keep_intact_records
 from asrdata.stores.settings import LmdbStore
 from asrdata.stores.store import FORMAT_VERSION, Store, done_file
 from asrdata.stores.writer import open_for_writing, stored_rows, write_records
+from asrdata.tables import Table
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +37,9 @@ class Blueprint:
     rows: int
     description: dict[str, Any]
     produce: Callable[[Sequence[int]], Iterable[np.ndarray]]  # the arrays of the given rows, in order
-    manifest: Path | None = None  # a table to keep a copy of
+    tables: Mapping[str, Path] = field(default_factory=dict)  # to keep copies of
+    chunks: np.ndarray | None = None  # each row's, where rows are read together
+    existing: Store | None = None  # a store under another key that has these rows, and perhaps more
 
     def place(self, home: Path) -> Path:
         return home / f"{re.sub(r'[^A-Za-z0-9_-]+', '_', self.split)[-60:]}-{self.key}"
@@ -42,15 +47,15 @@ class Blueprint:
 
 def build_store(blueprint: Blueprint, settings: LmdbStore, home: Path) -> Store:
     """Build what is missing. A finished store is only read, so its file system may be read-only."""
-    folder = blueprint.place(home)
+    folder = blueprint.existing.folder if blueprint.existing else blueprint.place(home)
     with writing(folder):
         if not folder.is_dir():
             _create(folder, blueprint, settings.shards)
-        store = Store(folder)
+        store = blueprint.existing or Store(folder)
         for number, shard in enumerate(store.shards):
-            if settings.shard in (None, number % settings.shards) and not done_file(shard).exists():
-                with FileLock(shard.with_suffix(".lock")):
-                    if not done_file(shard).exists():
+            if settings.shard in (None, number % settings.shards) and not store.is_ready(number):
+                with shard_lock(shard):
+                    if not store.is_ready(number):
                         _fill(store, number, blueprint, settings.compress)
     return store
 
@@ -60,49 +65,75 @@ def finished_store(blueprint: Blueprint, settings: LmdbStore, cache: Cache) -> S
     return build_store(blueprint, replace(settings, shard=None), settings.folder(cache))
 
 
+def shard_lock(shard: Path) -> AbstractContextManager[None]:
+    return locked(shard.with_suffix(".lock"), f"building the store {shard.parent.name}")
+
+
 @contextmanager
 def writing(folder: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, lmdb.Error) as error:
+        # LMDB reports a write that was cut short as an I/O error.
+        if cause := full_disk(error, folder):
+            advice = f"{cause}. Free some space"
+        else:
+            advice = f"{getattr(error, 'strerror', None) or error}. If the disk is full, free some space"
         raise DataError(
-            f"Cannot write the store {folder}: {error}. If the disk is full, free some space and run again: "
-            "the build goes on from where it stopped. Or set store.dir to another folder."
+            f"Cannot write the store {folder}: {advice} and run again: the build goes on from where it stopped. "
+            "Or set store.dir to another folder."
         ) from None
+
+
+def copy_tables(tables: Mapping[str, Path], folder: Path) -> dict[str, str]:
+    """Return the header's lines on the copies."""
+    for name, table in tables.items():
+        shutil.rmtree(folder / name, ignore_errors=True)
+        (folder / name).mkdir()
+        for file in Table(table).files():
+            shutil.copyfile(file, folder / name / file.name)
+    return {f"{name}_digest": folder_digest(folder / name) for name in tables}
 
 
 def _create(folder: Path, blueprint: Blueprint, shards: int) -> None:
     folder.parent.mkdir(parents=True, exist_ok=True)
     partial = folder.with_name(f".{folder.name}.partial")
-    with FileLock(partial.with_suffix(".lock")):
+    with locked(partial.with_suffix(".lock"), f"starting the store {folder.name}"):
         if folder.is_dir():
             return
         shutil.rmtree(partial, ignore_errors=True)
         partial.mkdir()
         header = {"format": "asrdata-store", "version": FORMAT_VERSION, "split": blueprint.split}
         header |= {"rows": blueprint.rows, "shards": shards, **blueprint.description}
-        if blueprint.manifest:
-            header["manifest_digest"] = folder_digest(shutil.copytree(blueprint.manifest, partial / "manifest"))
-        write_json(partial / "store.json", header)
-        partial.rename(folder)
+        if blueprint.chunks is not None:
+            header["starts"] = _starts(blueprint.chunks, shards)
+        write_json(partial / "store.json", header | copy_tables(blueprint.tables, partial))
+        publish(partial, folder)
+
+
+def _starts(chunks: np.ndarray, shards: int) -> list[int]:
+    """Cut the rows into even runs that divide no chunk, so that only one shard's job reads it."""
+    cuts = np.append(0, np.flatnonzero((chunks[1:] != chunks[:-1]) | (chunks[1:] < 0)) + 1)
+    return cuts[cuts.searchsorted(np.arange(shards) * len(chunks) // shards, "right") - 1].tolist()
 
 
 def _fill(store: Store, number: int, blueprint: Blueprint, compress: bool) -> None:
-    shard, rows = store.shards[number], store.rows_of(number)
+    shard, records = store.shards[number], store.rows_of(number)
     close_databases()
-    try:
-        environment = open_for_writing(shard)
-    except lmdb.InvalidError:  # the last build stopped within the file's first pages
-        shutil.rmtree(shard)
-        environment = open_for_writing(shard)
-    with environment:
+    if shard.exists() and not is_sound(shard, records):
+        log.warning("%s was left damaged. Its intact records are kept.", shard)
+        keep_intact_records(shard, records)
+    with open_for_writing(shard) as environment:
         kept = stored_rows(environment)
-        missing = [row for row in rows if row not in kept]
-        log.info("Storing %d of the %d records of %s", len(missing), len(rows), shard)
-        arrays = zip(missing, blueprint.produce(missing), strict=True)
-        write_records(environment, ((row, encode_record(row, array, compress)) for row, array in arrays))
+        lacking = {record: store.row_of(record) for record in records if record not in kept}
+        missing = {record: row for record, row in lacking.items() if row is not None}
+        log.info("Storing %d of the %d records of %s", len(missing), len(records), shard)
+        arrays = zip(missing, blueprint.produce(list(missing.values())), strict=True)
+        write_records(environment, ((record, encode_record(record, array, compress)) for record, array in arrays))
         used = used_bytes(environment)
     # LMDB need not write pages that it freed at the end, and readers take a short file for a truncated one.
     with (shard / "data.mdb").open("r+b") as file:
         file.truncate(used)
-    done_file(shard).touch()
+    sync(shard / "data.mdb")
+    with replacing(done_file(shard)) as file:
+        file.writelines(b"%d\n" % record for record in lacking if record not in missing)

@@ -1,5 +1,6 @@
 """Where stores are kept and how they are built."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,7 @@ class LmdbStore:
     """`dir` holds one store per split and setting. Without it they go into the cache.
 
     A new store is cut into `shards` databases. With `shard`, `task=prepare` builds only that one.
+    `trust` names stores that may stand in for absent audio though their origin cannot be shown.
     """
 
     dir: str | Path | None = None
@@ -20,6 +22,7 @@ class LmdbStore:
     compress: bool = False
     shards: int = 1
     shard: int | None = None
+    trust: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         check_choice("store.dtype", self.dtype, ("float16", "float32"))

@@ -1,83 +1,151 @@
 """Stores of a speech split's features or waveforms."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from asrdata.cache import Cache
+from asrdata.corpora.freshness import audio_survey
 from asrdata.corpora.listing import Listing
 from asrdata.corpora.manifest import Manifest
-from asrdata.errors import AbsentError, DataError
+from asrdata.errors import DataError
 from asrdata.fingerprints import fingerprint, settings_of
-from asrdata.parallel import map_threads
+from asrdata.stores import agreement
+from asrdata.stores.agreement import Mismatch, is_released
 from asrdata.stores.build import Blueprint
+from asrdata.stores.origin import origin_of
+from asrdata.stores.sources import ABSENT, sources_of
 from asrdata.stores.store import Store, list_stores
+from asrdata.stores.walking import map_rows
+from asrdata.tables import Table, write_table
 
 INT16_SCALE = 32768
 _PLACES = ("root", "audio_dir", "cache_dir")
+_RECOMPUTED_ROWS = 32
 
 
-def speech_blueprint(
-    name: str,
-    listing: Listing,
-    manifest: Manifest,
-    settings: dict[str, Any],
-    compute: Callable[[int], np.ndarray],
-    cache: Cache,
-) -> Blueprint:
-    """The key covers the audio's bytes, not its paths or times, so a moved corpus keeps its store."""
-    files = manifest.files()
-    audio = cache.contents_digest(files)
-    numbers = {path: number for number, path in enumerate(files)}
-    placement = [numbers.get(path, path) for path in manifest.paths.texts()]
-    details = [list(column.texts()) for column in (manifest.speakers, manifest.intents, manifest.keys)]
-    identity = _identity(listing) | {"settings": settings}
-    key = fingerprint(identity, manifest.fingerprint, audio, placement, details, manifest.offsets, manifest.channels)
+@dataclass(frozen=True, kw_only=True)
+class Wanted:
+    """The store that a split asks for."""
+
+    name: str
+    listing: Listing
+    settings: dict[str, Any]  # of the records
+    released_settings: dict[str, Any]  # the same as version 1 wrote them, which left out some of a user's extractor
+    home: Path
+    cache: Cache
+
+    @property
+    def corpus(self) -> dict[str, Any]:
+        return {key: value for key, value in settings_of(self.listing.corpus).items() if key not in _PLACES}
+
+    @property
+    def excluded(self) -> str:
+        return fingerprint(sorted(self.listing.excluded_ids))
+
+    def is_named_like(self, store: Store) -> bool:
+        """A split's name has more folders where another split has the same stem."""
+        return Path(store.header.get("split", "")).name == Path(self.name).name
+
+    def has_settings_of(self, store: Store) -> bool:
+        settings = [self.settings, self.released_settings] if is_released(store) else [self.settings]
+        return store.header.get("corpus") == self.corpus and store.header.get("settings") in settings
+
+
+def speech_blueprint(wanted: Wanted, manifest: Manifest, compute: Callable[[int], np.ndarray]) -> Blueprint:
+    """A store that has the split's rows serves it, whatever excluded rows it has besides."""
+    cache, stores = wanted.cache, list_stores(wanted.home)
+    if (found := audio_survey(manifest, cache, wanted.listing.recheck)).missing:
+        raise DataError(f"Cannot store {wanted.name}: {found.first_missing} does not exist. task=check lists all such.")
+    sources = sources_of(manifest, found, filter(wanted.is_named_like, stores), cache)
+
+    def rows_digest() -> str:
+        if (are_absent := sources.array("contents") == ABSENT).any():
+            raise DataError(f"Cannot store {wanted.name}: {manifest.paths.text(are_absent.argmax())} does not exist.")
+        texts = (getattr(manifest, name) for name in agreement.TEXTS)
+        numbers = (getattr(manifest, name) for name in agreement.NUMBERS)
+        arrays = (array for column in texts for array in (column.values, column.offsets))
+        return fingerprint(manifest.fingerprint, sources.array("contents"), *arrays, *numbers)
+
+    def record(row: int) -> np.ndarray:
+        return _narrow(compute(row), wanted.settings["dtype"], manifest.ids.text(row))
 
     def produce(rows: Sequence[int]) -> Iterator[np.ndarray]:
-        def stored(row: int) -> np.ndarray:
-            return _narrow(compute(row), settings["dtype"], manifest.ids.text(row))
+        return map_rows(record, manifest, rows, f"Storing {wanted.name}")
 
-        return map_threads(stored, rows, f"Storing {name}", chunk_size=4)
-
-    description = identity | {"fingerprint": manifest.fingerprint}
-    return Blueprint(
-        split=name,
-        key=key,
+    identity = {"corpus": wanted.corpus, "settings": wanted.settings}
+    about = {"excluded": wanted.excluded, "fingerprint": manifest.fingerprint, "origin": origin_of(wanted.listing)}
+    blueprint = Blueprint(
+        split=wanted.name,
+        key=fingerprint(identity, cache.value("digests", ["rows", sources.folder.name], rows_digest)),
         rows=len(manifest),
-        description=description,
+        description=identity | about,
         produce=produce,
-        manifest=manifest.table.folder,
+        tables={"manifest": manifest.table.folder, "sources": sources.folder},
+        chunks=manifest.chunks if manifest.is_chunked else None,
     )
+    own = blueprint.place(wanted.home)
+    sizes = range(len(manifest), len(manifest) + len(wanted.listing.excluded_ids) + 1)
+    for store in sorted(stores, key=lambda store: (not store.finished, store.folder != own, store.rows)):
+        if store.folder == own:
+            break
+        may_serve = wanted.is_named_like(store) and wanted.has_settings_of(store) and store.rows in sizes
+        if may_serve and (serving := _serving(store, wanted, manifest, sources, record)):
+            return replace(blueprint, existing=serving)
+    return blueprint
 
 
-def find_copied_store(
-    home: Path, name: str, listing: Listing, settings: dict[str, Any], manifest: Manifest | None, absence: AbsentError
-) -> Store:
-    """Choose a store by its split and settings alone, for a machine that lacks the audio."""
-    wanted = _identity(listing) | {"split": name, "settings": settings}
-    if manifest is not None:
-        wanted["fingerprint"] = manifest.fingerprint
-    stores = [store for store in list_stores(home) if store.finished]
-    found = [store for store in stores if all(store.header.get(key) == value for key, value in wanted.items())]
-    if not found:
-        raise AbsentError(
-            f"{absence} Nor is any of the {len(stores)} finished stores in {home} for the split {name!r} with "
-            "these corpus, features and store settings. task=stores lists them."
-        )
-    if len(found) > 1:
-        raise DataError(
-            f"Without the audio there is no telling which of {', '.join(s.folder.name for s in found)} in {home} "
-            "is current. Remove the others with task=stores task.remove=NAME."
-        )
-    return found[0]
+def _serving(
+    store: Store, wanted: Wanted, manifest: Manifest, sources: Table, record: Callable[[int], np.ndarray]
+) -> Store | None:
+    def check(records: np.ndarray, kept: Manifest) -> None:
+        agreement.check_rows(store, kept, records, manifest)
+        contents = sources.array("contents")
+        if not is_released(store):
+            agreement.require_equal(
+                Table(store.folder / "sources").array("contents")[records] == contents, manifest, ""
+            )
+            return
+        old = list(kept.paths.take(records).texts())
+        if kept.commands.any() and old != list(manifest.paths.texts()):
+            raise Mismatch
+        known = {path: f"{value:016x}" for path, value in zip(old, contents.tolist(), strict=True)}
+        if len(set(zip(old, contents.tolist(), strict=True))) > len(known):
+            raise Mismatch
+        agreement.check_released_audio(store, kept, known, agreement.mover(old[0], manifest.paths.text(0)))
+        if store.header["settings"] != wanted.settings:
+            _check_by_computing(store, records, manifest, record)
+
+    def build(folder: Path) -> None:
+        try:
+            records = agreement.records_without(kept := agreement.kept_manifest(store), wanted.listing.excluded_ids)
+            check(records, kept)
+        except Mismatch:
+            records = np.empty(0, np.int64)
+        write_table(folder, {"records": records})
+
+    key = [agreement.table_stamps(store), store.finished, sources.folder.name, wanted.excluded, wanted.settings]
+    places = Table(wanted.cache.folder("matches", key, build))
+    return Store(store.folder, places) if len(places) else None
 
 
-def _identity(listing: Listing) -> dict[str, Any]:
-    corpus = {key: value for key, value in settings_of(listing.corpus).items() if key not in _PLACES}
-    return {"corpus": corpus, "excluded": fingerprint(sorted(listing.excluded_ids))}
+def _check_by_computing(
+    store: Store, records: np.ndarray, manifest: Manifest, record: Callable[[int], np.ndarray]
+) -> None:
+    """Version 1 did not record all that a user's extractor held, so some rows, short to long, are computed again."""
+    places = np.linspace(0, len(manifest) - 1, _RECOMPUTED_ROWS).round().astype(int)
+    for row in np.unique(np.argsort(manifest.durations, kind="stable")[places]).tolist():
+        fresh = record(row).astype(np.float32)
+        try:
+            stored = store.read(int(records[row])).astype(np.float32)
+        except DataError:
+            raise Mismatch from None
+        rounding = 1e-3 if store.header["settings"]["dtype"] == "float16" else 1e-5
+        if stored.shape != fresh.shape or not np.allclose(stored, fresh, rounding, 1e-6 * np.abs(fresh).max()):
+            raise Mismatch
 
 
 def _narrow(values: np.ndarray, dtype: str, name: str) -> np.ndarray:

@@ -1,25 +1,36 @@
 """A store on disk, as its readers see it."""
 
 import json
+import logging
 import shutil
+from bisect import bisect_right
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from asrdata.errors import DataError, suggest
+from asrdata.fingerprints import folder_digest
 from asrdata.formats.databases import close_databases, read_value
 from asrdata.stores.records import decode_record, is_intact, record_key
+from asrdata.tables import Table
 
-FORMAT_VERSION = 1
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 2
+TABLES = ("manifest", "sources")
 REPAIR = "Run task=prepare task.verify=true to rebuild what is damaged."
 
 
 class Store:
-    """Row `i` is in shard `i % shards`. A shard counts only once its `.done` file exists."""
+    """Record `i` is in shard `i % shards`, unless the header has the shards' `starts`.
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    A shard counts only once its `.done` file exists. Where a split has only some of the store's rows, the column
+    `records` of `places` says which record each of its rows is.
+    """
+
+    def __init__(self, folder: Path, places: Table | None = None) -> None:
+        self.folder, self.places = folder, places
         try:
             self.header: dict[str, Any] = json.loads((folder / "store.json").read_text(encoding="utf-8"))
             if self.header["version"] > FORMAT_VERSION:
@@ -31,23 +42,49 @@ class Store:
 
     @property
     def finished(self) -> bool:
-        return all(done_file(shard).exists() for shard in self.shards)
+        return all(map(self.is_ready, range(len(self.shards))))
 
     @property
     def size_bytes(self) -> int:
         return sum(path.stat().st_size for path in self.folder.rglob("*") if path.is_file())
 
     def rows_of(self, shard: int) -> range:
+        if starts := self.header.get("starts"):
+            return range(*[*starts, self.rows][shard : shard + 2])
         return range(shard, self.rows, len(self.shards))
+
+    def shard_of(self, record: int) -> int:
+        starts = self.header.get("starts")
+        return bisect_right(starts, record) - 1 if starts else record % len(self.shards)
+
+    def row_of(self, record: int) -> int | None:
+        """Return the split's row that a record holds, or None if the split leaves it out."""
+        if self.places is None:
+            return record
+        row = int((records := self.places.array("records")).searchsorted(record))
+        return row if row < len(records) and records[row] == record else None
+
+    def gaps(self, shard: int) -> list[int]:
+        """Return the records that a finished shard lacks, as their ids were excluded while it was built."""
+        return [int(word) for word in done_file(self.shards[shard]).read_bytes().split() if word.isdigit()]
+
+    def is_ready(self, shard: int) -> bool:
+        """Whether the shard has every record that the split needs."""
+        return done_file(self.shards[shard]).exists() and all(self.row_of(gap) is None for gap in self.gaps(shard))
+
+    def has_intact_tables(self) -> bool:
+        digests = {name: self.header.get(f"{name}_digest") for name in TABLES}
+        return all(digest in (None, folder_digest(self.folder / name)) for name, digest in digests.items())
 
     def read(self, row: int) -> np.ndarray:
         """Return a row's read-only array, checked against its checksum."""
+        number = row if self.places is None else int(self.places.array("records")[row])
         try:
-            record = read_value(self.shards[row % len(self.shards)], record_key(row))
+            record = read_value(self.shards[self.shard_of(number)], record_key(number))
         except DataError as error:
             raise DataError(f"{error} {REPAIR}") from None
-        if record is None or not is_intact(row, record):
-            raise DataError(f"Record {row} of the store {self.folder} is damaged. {REPAIR}")
+        if record is None or not is_intact(number, record):
+            raise DataError(f"Record {number} of the store {self.folder} is damaged. {REPAIR}")
         return decode_record(record)
 
 
@@ -56,7 +93,14 @@ def done_file(shard: Path) -> Path:
 
 
 def list_stores(folder: Path) -> list[Store]:
-    return [Store(header.parent) for header in sorted(folder.glob("[!.]*/store.json"))]
+    """One that cannot be opened keeps nobody from using the others."""
+    stores = []
+    for header in sorted(folder.glob("[!.]*/store.json")):
+        try:
+            stores.append(Store(header.parent))
+        except DataError as error:
+            log.warning("%s", error)
+    return stores
 
 
 def remove_store(folder: Path, name: str) -> None:
@@ -65,6 +109,7 @@ def remove_store(folder: Path, name: str) -> None:
         raise DataError(f"{folder} has no store named {name!r}.{suggest(name, names)} task=stores lists them.")
     close_databases()
     try:
+        shutil.rmtree(folder / f".{name}.removed", ignore_errors=True)
         # Out of sight first, so that a removal that is cut short leaves nothing that looks finished.
         shutil.rmtree((folder / name).rename(folder / f".{name}.removed"))
     except OSError as error:

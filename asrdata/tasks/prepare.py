@@ -4,10 +4,12 @@ import logging
 from dataclasses import dataclass
 from typing import Any
 
-from asrdata.config.assemble import pipeline_without_model
+from asrdata.config.assemble import build_pipeline, pipeline_without_model
+from asrdata.corpora.shards import index_share
 from asrdata.corpora.splits import ROLES
 from asrdata.errors import ConfigError, DataError
 from asrdata.kinds.pipeline import Pipeline
+from asrdata.kinds.tokenizing import TokenizingPipeline
 from asrdata.loading.rows import Split
 from asrdata.runtime.console import aligned
 from asrdata.runtime.job import Job
@@ -24,11 +26,16 @@ _NAMED_AT_MOST = 20
 
 @dataclass(frozen=True, kw_only=True)
 class Prepare:
+    """Builds all that training would build at its start, or one job's share of the indexes or of the stores."""
+
     verify: bool = False
 
     def run(self, job: Job) -> dict[str, Any]:
-        pipeline = pipeline_without_model(job.settings)
         job.settings.ignored |= {"trainer", "loader", "checkpoint", "resume", "ckpt_path"}
+        if (indexed := _index_share(job)) is not None:
+            log.info("This job's share of the shards is indexed: %d.", indexed)
+            return {"indexed": indexed}
+        pipeline = pipeline_without_model(job.settings)
         settings: LmdbStore | None = getattr(pipeline, "store", None)
         if settings is None and self.verify:
             raise ConfigError("task.verify checks stores. Set store=lmdb.")
@@ -47,14 +54,31 @@ class Prepare:
         store: Store = build_store(blueprint, settings, home) if blueprint else split.stand_in  # type: ignore[attr-defined]
         damaged: list[str] = []
         if self.verify and (damage := find_damage(store)):
-            damaged = [split.id(row) for row in damage.rows] + ["the manifest"] * damage.manifest
+            damaged = [split.id(row) for row in damage.rows] + ["the manifest"] * damage.tables
             more = f" and {len(damaged) - _NAMED_AT_MOST:,} more" if len(damaged) > _NAMED_AT_MOST else ""
             found = f"Damaged in {store.folder}: {', '.join(damaged[:_NAMED_AT_MOST])}{more}."
             if blueprint is None:
                 raise DataError(f"{found} The audio is not here to rebuild from: copy the store again.")
+            if damage.tables and blueprint.existing:
+                raise DataError(f"{found} Remove it with task=stores task.remove={store.folder.name}.")
             log.warning("%s Rebuilding that.", found)
-            discard_damage(store, damage, blueprint.manifest)
+            discard_damage(store, damage, blueprint.tables)
             build_store(blueprint, settings, home)
         elif self.verify:
             log.info("Every record of %s is intact.", store.folder)
         return {"folder": str(store.folder), "finished": store.finished, "bytes": store.size_bytes, "damaged": damaged}
+
+
+def _index_share(job: Job) -> int | None:
+    """It opens no split, as that would index every shard."""
+    corpus = job.settings.values["corpus"]
+    sections = [corpus, *(part for part in (corpus["parts"] or {}).values() if isinstance(part, dict))]
+    if all(section.get("index_job") is None for section in sections):
+        return None
+    pipeline = build_pipeline(job.settings)
+    listings = map(pipeline.listing, pipeline.splits.all_entries()) if isinstance(pipeline, TokenizingPipeline) else ()
+    if (indexed := index_share(listings)) is None:
+        raise ConfigError(
+            "corpus.index_job shares out the indexing of shards, and this corpus has none. Leave it unset."
+        )
+    return indexed

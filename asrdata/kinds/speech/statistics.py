@@ -37,7 +37,8 @@ def global_statistics(
         return Statistics.from_moments(sums, squares, count).state()
 
     settings = [pipeline.extractor_settings, pipeline.digest, pipeline.deltas, pipeline.delta_window_frames]
-    key = [settings, [reader.contents() for reader in readers], fingerprint(kept)]
+    contents = [[split.fingerprint, reader.contents()] for split, reader in zip(rows.splits, readers, strict=True)]
+    key = [settings, contents, fingerprint(kept)]
     return Statistics.from_state(cache.value("statistics", key, compute))
 
 

@@ -1,25 +1,26 @@
 """Which stores a speech pipeline reads, and what goes into them."""
 
+import inspect
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from asrdata.cache import Cache
+from asrdata.corpora.freshness import audio_survey
 from asrdata.corpora.listing import Listing
 from asrdata.corpora.manifest import Manifest
 from asrdata.corpora.scan import scan
-from asrdata.errors import AbsentError, ConfigError
+from asrdata.errors import AbsentError, ConfigError, DataError
 from asrdata.features import FeaturePipeline, Waveform
-from asrdata.fingerprints import settings_of
+from asrdata.fingerprints import fingerprint, settings_of
 from asrdata.kinds.speech.readers import Reader, StoreReader, corpus_reader, read_frames
 from asrdata.kinds.speech.rows import SpeechSplit
 from asrdata.own_classes import Unknown
 from asrdata.stores import LmdbStore
 from asrdata.stores.build import Blueprint, finished_store
-from asrdata.stores.speech import find_copied_store, speech_blueprint
+from asrdata.stores.speech import Wanted, speech_blueprint
+from asrdata.stores.stand_in import find_stand_in, is_absence
 from asrdata.stores.store import Store
-from asrdata.tables import Table
 
 
 @dataclass(frozen=True)
@@ -49,22 +50,27 @@ class SpeechStores:
         # Only from a folder that the user named: in the cache, a mistyped root would find another corpus.
         if not self.settings.dir:
             return scan(listing, self.cache), None
-        manifest = None
         try:
             manifest = scan(listing, self.cache)
-            if any(Path(file).exists() for file in manifest.files()):
-                return manifest, None
-            raise AbsentError(f"The audio of {name} is not here: {manifest.paths.text(0)} does not exist.")
-        except AbsentError as absence:
-            home = self.settings.folder(self.cache)
-            copy = find_copied_store(home, name, listing, self._record_settings(), manifest, absence)
-            return Manifest(Table(copy.folder / "manifest")), copy
+        except DataError as error:
+            if not is_absence(error):
+                raise
+            return find_stand_in(self._wanted(name, listing), self.settings.trust, error)
+        found = audio_survey(manifest, self.cache, listing.recheck)
+        if found.missing < found.count:
+            return manifest, None
+        absence = AbsentError(f"The audio of {name} is not here: {found.first_missing} does not exist.")
+        try:
+            return find_stand_in(self._wanted(name, listing), self.settings.trust, absence)
+        except AbsentError:
+            if found.count:
+                raise
+            return manifest, None  # its commands name no file, and may need none
 
     def blueprint(self, split: SpeechSplit) -> Blueprint:
         reader = corpus_reader(split, self.features)
         compute = reader.read if self.holds_waves else partial(read_frames, split, reader, features=self.features)
-        settings = self._record_settings()
-        return speech_blueprint(split.name, split.listing, split.manifest, settings, compute, self.cache)
+        return speech_blueprint(self._wanted(split.name, split.listing), split.manifest, compute)
 
     def reader(self, split: SpeechSplit) -> Reader:
         """Return the reader of the split's store, which is built first if need be."""
@@ -83,8 +89,26 @@ class SpeechStores:
             if (store := split.stand_in or self._stores.get(split.name))
         }
 
-    def _record_settings(self) -> dict[str, Any]:
+    def _wanted(self, name: str, listing: Listing) -> Wanted:
+        return Wanted(
+            name=name,
+            listing=listing,
+            settings=self._record_settings(self.features.digest),
+            released_settings=self._record_settings(self.features.digest and _source_digest(type(self.features.built))),
+            home=self.settings.folder(self.cache),
+            cache=self.cache,
+        )
+
+    def _record_settings(self, code: str | None) -> dict[str, Any]:
         if self.holds_waves:
             return {"features": settings_of(Waveform(sample_rate=self.features.sample_rate)), "dtype": "int16"}
-        own_code = {"code": digest} if (digest := self.features.digest) else {}
+        own_code = {"code": code} if code else {}
         return {"features": self.features.extractor_settings | own_code, "dtype": self.settings.dtype}
+
+
+def _source_digest(kind: type) -> str:
+    """All that a store of version 1 knew of a user's extractor, beside its plain and public attributes."""
+    try:
+        return fingerprint(inspect.getsource(kind))
+    except (OSError, TypeError):
+        return kind.__qualname__
