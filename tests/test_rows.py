@@ -123,6 +123,13 @@ def test_two_stray_quotes_never_swallow_a_row(folder, suffix):
             read(folder, "\n".join(map(",".join, [order, *cells])))
 
 
+def test_a_tsv_is_quoted_only_where_a_data_frame_wrote_it(folder):
+    rows = read(folder, 'file\ttext\na.wav\t"one\ttwo"\nb.wav\t"say\n""no"""\n', "m.tsv")
+    assert [row.text for row in rows] == ["one\ttwo", 'say\n"no"']
+    rows = read(folder, 'file\ttext\na.wav\t"Come in\nb.wav\tand sit"\n', "m.tsv")
+    assert [row.text for row in rows] == ['"Come in', 'and sit"']
+
+
 def test_a_cell_may_have_several_lines(folder):
     assert read(folder, 'text,file\n"one, two\nthree, four",a.wav\n')[0].text == "one, two\nthree, four"
     assert read(folder, 'file|text\na.wav|"one|\ntwo"\n')[0].text == "one|\ntwo"

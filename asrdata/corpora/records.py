@@ -1,6 +1,7 @@
 """From one record of a list, a table or a shard to an utterance."""
 
 import math
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache, lru_cache, partial
 from typing import Any
@@ -62,7 +63,7 @@ class RecordReader:
             audio=audio,
             span=span,
             text=None,
-            speaker=_label(row.get("speaker", "")),
+            speaker=unicodedata.normalize("NFC", _label(row.get("speaker", ""))),
             language=_label(row.get("language", "")),
             columns=columns,
             origin=origin,

@@ -89,17 +89,26 @@ def read_delimited(
 
 def _rows(path: str | Path, header: Header, file_place: int) -> Rows:
     # Common Voice and LJSpeech do not quote, and their sentences may open a quotation that they never close.
-    if header.delimiter == "\t" or (header.delimiter == "|" and not _is_well_quoted(path, header, file_place)):
+    if header.delimiter in "\t|" and not _is_quoted(path, header, file_place):
         lines = enumerate(islice(raw_lines(path), header.line, None), header.line + 1)
         return ((number, list(map(_unquoted, line.rstrip("\n").split(header.delimiter)))) for number, line in lines)
     return _quoted_rows(path, header, file_place)
 
 
-def _is_well_quoted(path: str | Path, header: Header, file_place: int) -> bool:
+def _is_quoted(path: str | Path, header: Header, file_place: int) -> bool:
+    """Whether all quotes pair up and, in a TSV, also guard a tab or a line break in a row of the header's width."""
+    needs_quotes = header.delimiter != "\t"
     try:
-        return not any(isinstance(cells, DataError) for _, cells in _quoted_rows(path, header, file_place))
+        for _, cells in _quoted_rows(path, header, file_place):
+            if isinstance(cells, DataError):
+                return False
+            if header.delimiter == "\t" and ("\t" in (joined := "".join(cells)) or "\n" in joined):
+                if len(cells) != len(header.names):
+                    return False
+                needs_quotes = True
     except DataError:
         return False
+    return needs_quotes
 
 
 def _quoted_rows(path: str | Path, header: Header, file_place: int) -> Rows:
