@@ -78,7 +78,7 @@ def test_ordinary_variants_give_the_same_utterances(folder, name, content):
 def test_bad_files_name_the_cause(folder, name, content, cause):
     (folder / name).write_bytes(content)
     with pytest.raises(DataError, match=cause):
-        listed(folder / name)
+        load_files(folder / name).prepare_data()
 
 
 def test_training_stops_early_for_missing_audio_or_no_text(folder):

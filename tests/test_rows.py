@@ -1,8 +1,10 @@
 """What a list's columns mean, and the lists that other tools write."""
 
 import json
+import os
 import random
 import shutil
+import tempfile
 import zipfile
 from pathlib import Path
 
@@ -11,7 +13,7 @@ import pytest
 import soundfile
 
 from asrdata import DataError
-from asrdata.corpora import LhotseCuts, ManifestFiles, Utterance
+from asrdata.corpora import Folder, KaldiData, LhotseCuts, LibriSpeech, ManifestFiles, Utterance
 from asrdata.corpora.listing import Listing
 from helpers import by_id, load_files
 
@@ -263,3 +265,32 @@ def test_messages_name_the_true_cause(folder):
         read(folder, '{"u": {"wav": "a.wav"}, "u": {"wav": "b.wav"}}', "m.json")
     with pytest.raises(DataError, match="no column 'ende' for corpus.end_column. Did you mean 'ended'"):
         read(folder, [{"wav": "a.wav", "ended": 1.5}], "m.json", end_column="ende")
+
+
+@pytest.mark.parametrize(
+    "corpus, split, closed",
+    [
+        (ManifestFiles, "m.csv", "m.csv"),
+        (ManifestFiles, "m.csv", "."),
+        (Folder, "train", "a.txt"),
+        (Folder, "train", ".."),
+        (KaldiData, ".", "text"),
+        (LibriSpeech, "dev-clean", "."),
+    ],
+)
+def test_no_permission_is_named(corpus, split, closed):
+    with tempfile.TemporaryDirectory() as top:  # pytest's folders are closed to other users
+        (root := Path(top, "outer/corpus")).mkdir(parents=True)
+        for name, text in {"m.csv": "file,text\na.wav,x", "a.wav": "", "a.txt": "x", "text": "a x"}.items():
+            (root / name).write_text(text)
+        Path(top).chmod(0o755)
+        (shut := (root / closed).resolve()).chmod(0)
+        user = os.geteuid()
+        os.seteuid(user or 65534)  # root may read anything
+        try:
+            with pytest.raises(DataError, match="Permission denied"):
+                for row in corpus(root=root).read(split):
+                    raise row.fault or AssertionError(row)
+        finally:
+            os.seteuid(user)
+            shut.chmod(0o700)

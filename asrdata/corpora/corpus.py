@@ -129,9 +129,13 @@ def find_root(root: str | Path | None, name: str, inner: Sequence[str] = ()) -> 
     if root is None:
         raise AbsentError(f"corpus.root is not set. Point it at the {name} folder: corpus.root=/path/to/it.")
     folder = Path(root).expanduser().absolute()
-    if not folder.is_dir():
-        raise AbsentError(f"corpus.root: the folder {folder} does not exist. Point it at the {name} folder.")
-    return next((folder / child for child in inner if (folder / child).is_dir()), folder)
+    try:
+        if not folder.is_dir():
+            raise AbsentError(f"corpus.root: the folder {folder} does not exist. Point it at the {name} folder.")
+        (folder / name).exists()  # raises if the folder may not be entered
+        return next((folder / child for child in inner if (folder / child).is_dir()), folder)
+    except OSError as error:
+        raise DataError(f"Cannot read {folder}: {error.strerror}.") from None
 
 
 def find_entry(root: str | Path | None, entry: str) -> Path:

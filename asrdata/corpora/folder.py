@@ -86,8 +86,12 @@ class Folder(ColumnOptions):
         root = Path(self.root or ".").expanduser().absolute()
         if split != "train" or os.path.isdir(root / split):  # noqa: PTH112 (pathlib raises without permission)
             return Path(os.path.normpath(find_entry(root, split)))
-        if not os.path.exists(root):  # noqa: PTH110
-            raise AbsentError(f"corpus.root: {root} does not exist. Point it at the folder of recordings.")
+        try:
+            root.stat()
+        except (FileNotFoundError, NotADirectoryError):
+            raise AbsentError(f"corpus.root: {root} does not exist. Point it at the folder of recordings.") from None
+        except OSError as error:
+            raise DataError(f"Cannot read {root}: {error.strerror}.") from None
         for other in (*self.dev, *self.test):
             if root in (root / other).parents and (root / other).exists() and ".." not in other:
                 raise ConfigError(

@@ -9,6 +9,7 @@ import torch
 
 from asrdata.config.settings import Settings
 from asrdata.corpora.splits import ROLES, Splits
+from asrdata.corpora.values import require_column
 from asrdata.errors import ConfigError, DataError, check_range
 from asrdata.fingerprints import fingerprint
 from asrdata.kinds.speech.checks import check_files_exist
@@ -57,6 +58,8 @@ def hear(job: Job, task: str, max_seconds: float | None, report: Callable[[Heari
     longest = max_seconds or longest or _USUAL_SECONDS[task]
     wholes = [pipeline.whole(entry) for entry in _chosen(job.settings, pipeline.splits, task)]
     _check(wholes, pipeline, task)
+    for name in pipeline.splits.columns if "corpus.columns" in job.settings.given else ():
+        require_column("corpus.columns", name, [whole.manifest for whole in wholes])
     splits = [cut_split(whole, longest, pipeline.cache, with_texts=task == "audit") for whole in wholes]
     if not any(whole.stand_in for whole in wholes):
         job.settings.ignored.add("store")

@@ -187,7 +187,8 @@ class SpeechPipeline(TokenizingPipeline[SpeechSplit]):
         """
         _ = self.tokenizer, self.statistics, self._base_dim  # from this pipeline's splits, for the copy to keep
         other = shallow_copy(self)
-        other.splits = Splits(test=[split.name for split in splits], columns=self.splits.columns)
+        columns = [name for name in self.splits.columns if any(Column.named(s.manifest, name).exists for s in splits)]
+        other.splits = Splits(test=[split.name for split in splits], columns=columns)
         other._opened, other._tokenized_splits = {split.name: split for split in splits}, {}
         other.stores = self.stores if any(split.stand_in for split in splits) else None
         return other
