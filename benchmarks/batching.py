@@ -4,6 +4,8 @@ import json
 import sys
 import tempfile
 import time
+from collections.abc import Callable
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -29,10 +31,22 @@ def read_lengths(splits: list[str]) -> np.ndarray:
     )
 
 
-def our_batches(lengths: np.ndarray, epoch: int, rank: int) -> list[list[int]]:
+def our_batches(lengths: np.ndarray, epoch: int, rank: int, jitter: float = Budget.jitter_stdev) -> list[list[int]]:
     draws = Draws(np.arange(len(lengths)), Sizes(lengths=lengths, extents=(lengths * 100).astype(int)))
-    plan = Planner(Budget(max_batch_seconds=BUDGET_SECONDS), Balanced(), draws).plan(epoch, RANKS)
+    plan = Planner(Budget(max_batch_seconds=BUDGET_SECONDS, jitter_stdev=jitter), Balanced(), draws).plan(epoch, RANKS)
     return [plan.request(step, rank).rows for step in range(plan.steps)]
+
+
+def figures(lengths: np.ndarray, sampler: Callable[[int, int], list[list[int]]]) -> list[float]:
+    """Return the step efficiency and the repeated mates in percent, and the largest batch in padded seconds."""
+    epochs = [[sampler(epoch, rank) for rank in range(RANKS)] for epoch in range(2)]
+    costs = np.array([[len(batch) * lengths[batch].max() for batch in rank] for rank in epochs[0]])
+    homes = np.full((2, len(lengths)), -1)
+    for home, ranks in zip(homes, epochs, strict=True):
+        for number, batch in enumerate(batch for rank in ranks for batch in rank):
+            home[batch] = number
+    efficiency = lengths.sum() / (RANKS * costs.max(axis=0).sum())
+    return [100 * efficiency, 100 * mates_between(*homes[:, homes[0] >= 0]), costs.max()]
 
 
 def compare(title: str, lengths: np.ndarray) -> None:
@@ -47,21 +61,21 @@ def compare(title: str, lengths: np.ndarray) -> None:
         sampler.set_epoch(epoch)
         return [[int(cut.id.partition("_")[0]) for cut in batch] for batch in sampler]
 
-    samplers = {"asrdata": lambda epoch, rank: our_batches(lengths, epoch, rank), "lhotse, 30 buckets": their_batches}
-    times = cpu_seconds({name: lambda sampler=sampler: sampler(0, 0) for name, sampler in samplers.items()}, rounds=3)
-    rows = []
-    for name, sampler in samplers.items():
-        epochs = [[sampler(epoch, rank) for rank in range(RANKS)] for epoch in range(2)]
-        costs = np.array([[len(batch) * lengths[batch].max() for batch in rank] for rank in epochs[0]])
-        homes = np.full((2, len(lengths)), -1)
-        for home, ranks in zip(homes, epochs, strict=True):
-            for number, batch in enumerate(batch for rank in ranks for batch in rank):
-                home[batch] = number
-        efficiency = lengths.sum() / (RANKS * costs.max(axis=0).sum())
-        mates = mates_between(*homes[:, homes[0] >= 0])
-        rows.append(
-            [name, 100 * efficiency, 100 * mates, costs.max(), 1000 * times[name], times[name] / times["asrdata"]]
-        )
+    theirs = figures(lengths, their_batches)
+    # The fair comparison: the least jitter at which batch-mates repeat no more often than lhotse's.
+    jitters = (hundredths / 100 for hundredths in range(1, 100))
+    jitter = next(j for j in jitters if figures(lengths, partial(our_batches, lengths, jitter=j))[1] <= theirs[1])
+    samplers = {
+        "asrdata": partial(our_batches, lengths),
+        f"asrdata, as random as lhotse: jitter_stdev={jitter}": partial(our_batches, lengths, jitter=jitter),
+        "lhotse, 30 buckets": their_batches,
+    }
+    times = cpu_seconds({name: partial(sampler, 0, 0) for name, sampler in samplers.items()}, rounds=3)
+    measured = [theirs if sampler is their_batches else figures(lengths, sampler) for sampler in samplers.values()]
+    rows = [
+        [name, *some, 1000 * times[name], times[name] / times["asrdata"]]
+        for name, some in zip(samplers, measured, strict=True)
+    ]
     show(
         title,
         rows,

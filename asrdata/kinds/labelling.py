@@ -65,6 +65,8 @@ def unwanted(rows: Rows, where: Mapping[str, Any], cache: Cache) -> Iterator[tup
     for column, given in where.items():
         labelling = by_column(rows, str(column), cache, "filter.where")
         values = list(given) if isinstance(given, Sequence | set) and not isinstance(given, str) else [given]
+        if not values:
+            raise ConfigError(f"filter.where gives {column} no value, so no row would be left.")
         matches = [_matches(value, labelling.names) for value in values]
         if absent := [_text(value) for value, found in zip(values, matches, strict=True) if not found]:
             problem = (

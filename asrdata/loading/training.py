@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
-from asrdata.batching.plan import Schedule
+from asrdata.batching.plan import Request, Schedule
 from asrdata.batching.planner import Planner
 from asrdata.batching.windowed import WindowedPlanner
 from asrdata.loading.loader import Loader, Ranks
@@ -88,6 +88,11 @@ class TrainLoader(Loader):
     @property
     def _planner(self) -> Planner | WindowedPlanner:
         return self._planner_for(self._states.windowed)
+
+    def _spares(self, plan: Schedule) -> Iterator[Request]:
+        """What is left of a resumed epoch may hold no good row."""
+        yield from super()._spares(plan)
+        yield from super()._spares(self._plan(Position(self._start.epoch)))
 
     def _upcoming(self) -> Position:
         is_over = not self._is_pinned and self._step >= self._length(self._start)

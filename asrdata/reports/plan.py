@@ -10,6 +10,7 @@ from asrdata.batching.figures import step_costs
 from asrdata.batching.plan import FILLER, Plan
 from asrdata.kinds.pipeline import Pipeline
 from asrdata.kinds.speech.pipeline import SpeechPipeline
+from asrdata.loading.rows import Rows
 from asrdata.reports.examples import describe_examples
 from asrdata.reports.page import HEIGHT, WIDTH, Axis, write_page
 
@@ -18,6 +19,7 @@ _BATCHES = 12
 _STEPS = 100
 _MARKS = 16  # per step, and so the size of the page does not grow with the corpus or the ranks
 _ROWS = 100
+_WINDOWS = 32
 _EXCLUDED_IDS = 20
 
 
@@ -29,9 +31,10 @@ def write_plan_page(
     summary: dict[str, str],
     unit: str,
     examples: int,
+    window_seconds: float | None,
 ) -> None:
     rows = pipeline.rows("train")
-    excluded = np.delete(np.arange(len(rows)), pipeline.selection.kept)[:_EXCLUDED_IDS]
+    excluded = np.flatnonzero(~pipeline.selection.keep)[:_EXCLUDED_IDS]
     write_page(
         path,
         "plan.html",
@@ -39,6 +42,7 @@ def write_plan_page(
         summary=summary,
         lengths=_lengths(plan, unit, pipeline.item_name),
         batches=_batches(plan, unit),
+        windows=_windows(plan, rows, window_seconds) if window_seconds else None,
         costs=_costs(plan, unit),
         exclusions=pipeline.selection.exclusions,
         excluded_ids=[rows.id(row) for row in excluded],
@@ -65,6 +69,18 @@ def _batches(plan: Plan, unit: str) -> list[dict[str, Any]]:
         caption = f"step {step}, rank {rank}: {len(lengths)} x {longest:,.1f} {unit}, {1 - shares.mean():.1%} padding"
         drawn.append({"shares": _spread(shares, _ROWS).round(4).tolist(), "caption": caption})
     return drawn
+
+
+def _windows(plan: Plan, rows: Rows, seconds: float) -> dict[str, Any]:
+    items, drawn = plan.items, []
+    lengths = items.sizes.lengths if items.spoken is None else items.spoken
+    for item in plan.batches.take(plan.grid[plan.grid != FILLER][:_WINDOWS]).order[:_WINDOWS].tolist():
+        places = np.array([item]) if items.packs is None else items.packs[item]
+        shares = (lengths[places] / max(seconds, lengths[places].sum())).round(4)
+        labels = [f"{rows.id(items.rows[place])}: {lengths[place]:.2f} s" for place in places]
+        members = zip((shares.cumsum() - shares).round(4).tolist(), shares.tolist(), labels, strict=True)
+        drawn.append({"members": list(members), "filled": min(round(float(shares.sum()), 4), 1)})
+    return {"seconds": f"{seconds:g}", "rows": drawn}
 
 
 def _costs(plan: Plan, unit: str) -> dict[str, Any]:

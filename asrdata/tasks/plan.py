@@ -65,15 +65,16 @@ class MakePlans:
             shown["window fill"] = f"{result['window_fill']:.2%} of {window_seconds(pipeline):g} s"
         if "repeated_partners" in result:
             shown["repeated partners"] = f"{result['repeated_partners']:.2%}"
-        if "bytes_fetched" in result:
+        if "fetched_bytes" in result:
             shown["bytes fetched"] = (
-                f"{result['bytes_fetched'] / 1e6:,.1f} MB per epoch, {result['fetched_share']:.3f} times the corpus"
+                f"{result['fetched_bytes'] / 1e6:,.1f} MB per epoch, {result['fetched_share']:.3f} times the corpus"
             )
         if lengths := pipeline.planning.balance.lengths:
             scale = 3600 if length_unit(pipeline) == "s" else 1
             result["balance"] = {name: {"before": a / scale, "after": b / scale} for name, (a, b) in lengths.items()}
         log.info("\n%s", aligned(shown))
-        write_plan_page(job.folder / "plan.html", pipeline, first, shown, summary, length_unit(pipeline), self.examples)
+        page, unit = job.folder / "plan.html", length_unit(pipeline)
+        write_plan_page(page, pipeline, first, shown, summary, unit, self.examples, window_seconds(pipeline))
         selection = {"exclusions": pipeline.selection.exclusions, "over_budget": pipeline.selection.over_budget}
         return {"objective": 1 - result["step_efficiency"]} | result | selection
 
@@ -92,7 +93,7 @@ def _fetched(pipeline: Pipeline, plan: Plan | WindowedPlan) -> dict[str, float]:
     if not isinstance(plan, WindowedPlan) or not (corpus := int(pipeline.planning.chunks.sizes.clip(0).sum())):
         return {}
     fetched = plan.fetched_bytes()
-    return {"bytes_fetched": fetched, "corpus_bytes": corpus, "fetched_share": fetched / corpus}
+    return {"fetched_bytes": fetched, "corpus_bytes": corpus, "fetched_share": fetched / corpus}
 
 
 def _over_epochs(epochs: list[dict[str, float]]) -> dict[str, Any]:

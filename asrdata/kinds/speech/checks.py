@@ -32,10 +32,13 @@ def check_augmentation(augment: Augment, features: FeaturePipeline, has_waves: b
         raise ConfigError("augment.feature_transforms run in the workers. Set features.compute_on=cpu.")
 
 
-def check_distinct_ids(rows: Rows[SpeechSplit]) -> None:
+def check_distinct_ids(rows: Rows[SpeechSplit], cache: Cache) -> None:
+    def find() -> int | None:
+        return first_duplicate(np.concatenate([split.manifest.id_hashes for split in rows.splits]))
+
     if len(rows.splits) < 2:
         return
-    if (row := first_duplicate(np.concatenate([split.manifest.id_hashes for split in rows.splits]))) is not None:
+    if (row := cache.value("duplicates", [split.fingerprint for split in rows.splits], find)) is not None:
         raise DataError(
             f"The id {rows.id(row)} of {rows.locate(row)[0].name} is a duplicate of one in another training split. "
             "Give them ids of their own, or use corpus=mix, which prefixes them."

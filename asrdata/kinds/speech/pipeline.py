@@ -106,7 +106,7 @@ class SpeechPipeline(TokenizingPipeline[SpeechSplit]):
 
     def source(self, rows: Rows[SpeechSplit], role: str) -> "SpeechSource":
         if role == "train":
-            checks.check_distinct_ids(rows)
+            checks.check_distinct_ids(rows, self.cache)
         self.labels(rows, role)  # refused, if at all, before hours go into a store
         self._acoustics_of([role])
         readers = self.readers(rows)
