@@ -1,4 +1,4 @@
-"""Stops a two-rank job at random moments, starts it again with the same command, and compares it with one never stopped.
+"""Stops a two-rank job at random moments, gives the same command again, and compares it with one never stopped.
 
     python benchmarks/restarts.py [--stops 50] [--seed 0]
 

@@ -19,6 +19,7 @@ VARIANTS = {
     "schedule": (["loader.num_workers=1"], {}, {"schedule": True}),
     "max_steps": ([], {"max_steps": 1000}, {}),
     "limited epochs": ([], {"limit_train_batches": 2}, {}),
+    "limited epochs, some validated": ([], {"limit_train_batches": 3, "check_val_every_n_epoch": 2}, {}),
     "validation within epochs": ([], {"val_check_interval": 2}, {}),
     "validation every other epoch": ([], {"check_val_every_n_epoch": 2}, {}),
     "reloading": ([], {"reload_dataloaders_every_n_epochs": 1}, {}),
@@ -71,6 +72,31 @@ def test_a_run_that_max_steps_stopped(overrides, tmp_path, stop):
     trainer.save_checkpoint(tmp_path / "afterwards.ckpt", weights_only=False)
     for name in ("afterwards.ckpt", saver.best_model_path):
         assert batches(fit(overrides, tmp_path / name)) == batches(fit(overrides))[stop:]
+
+
+@pytest.mark.parametrize("shares", [(1.0, 0.5), (0.5, 1.0), (0.75, 0.34), (5, 0.5)])
+def test_no_validation_is_lost_on_another_world_size(overrides, tmp_path, monkeypatch, shares):
+    def validations(events):
+        return [event["epoch"] for event in events if event["kind"] == "validation"]
+
+    overrides = [*overrides, "augment=none", "batching=sorted", "batching.batch_size=2"]
+    trainer = {"limit_train_batches": shares[0], "val_check_interval": shares[1], "max_epochs": 2}
+    whole = fit(overrides, trainer=trainer, save_in=tmp_path)
+    monkeypatch.setattr("asrdata.datamodules.base.rank_and_world_size", lambda trainer: (0, 2))
+    later = [event for event in fit(overrides, trainer=trainer) if event["epoch"] == 1]
+    for checkpoint in tmp_path.glob("0-[0-9v]*.ckpt"):
+        resumed = fit(overrides, checkpoint, trainer)
+        owed = after(whole, checkpoint)
+        assert validations(resumed).count(0) == validations(owed).count(0), checkpoint.name
+        assert resumed[0]["kind"] == owed[0]["kind"] and resumed[-len(later) :] == later
+
+
+def test_a_lightning_that_counts_otherwise_is_refused_only_within_an_epoch(overrides, tmp_path, monkeypatch):
+    monkeypatch.setattr("asrdata.datamodules.progress._STAGES", ("ready", "started", "processed", "finished"))
+    whole = fit(overrides, save_in=tmp_path)
+    assert fit(overrides, tmp_path / "0-end.ckpt") == after(whole, tmp_path / "0-end.ckpt")
+    with pytest.raises(ResumeError, match="cannot resume in the middle of an epoch"):
+        fit(overrides, tmp_path / "0-1.ckpt")
 
 
 def test_a_batch_that_raised_is_trained_on_again(overrides, tmp_path):

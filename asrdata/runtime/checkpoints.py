@@ -37,6 +37,7 @@ def describe_run(values: dict[str, Any], data: DataModule) -> dict[str, Any]:
         "augment": values["augment"],
         "init_from": values["init_from"],
         "trainer": fingerprint(values["trainer"]),
+        "judge": fingerprint([split.fingerprint for split in data.pipeline.opened(["dev"])], values["scoring"]),
         "tokenizer": inputs.get("tokenizer"),
         "statistics": inputs.get("features", {}).get("statistics"),
     }
@@ -75,7 +76,8 @@ class Checkpoints(Checkpoint):
         self.best, self.last, self.is_on = folder / "best.ckpt", folder / "last.ckpt", is_on
         self.run: dict[str, Any] = {}
         self.has_best = False  # on rank 0; a file that another run left in the folder does not count
-        self.train_loss: float | None = None
+        self.validated_step: int | None = None
+        self._epoch_loss = (-1, 0.0, 0.0)  # the epoch, its losses summed over the rows so far, and those rows
         self.resumed_step: int | None = None
         self.had_stopped_early = False
         self._every_n_steps = every_n_steps
@@ -85,9 +87,21 @@ class Checkpoints(Checkpoint):
     def begin(self, run: dict[str, Any], recipe: LightningModule, resumed: SavedRun | None) -> None:
         self.run, self._never_finite = run, not_finite(recipe.state_dict())
         if resumed:
-            self.resumed_step, self.train_loss = resumed.step, resumed.run.get("train_loss")
+            self.resumed_step, self._epoch_loss = resumed.step, resumed.run.get("epoch_loss", self._epoch_loss)
             is_same_job = all(resumed.run.get(key) == run[key] for key in ("id", "trainer"))
             self.had_stopped_early = is_same_job and resumed.run["stopped_early"]
+            if is_same_job and self._is_comparable(resumed):
+                self.validated_step = resumed.run["validated_step"]
+
+    @property
+    def train_loss(self) -> float | None:
+        """The mean over the latest epoch, also over what came before a resume."""
+        _, total, rows = self._epoch_loss
+        return total / rows if rows else None
+
+    def add_loss(self, epoch: int, total: float, rows: float) -> None:
+        _, total_before, rows_before = self._epoch_loss if epoch == self._epoch_loss[0] else (epoch, 0.0, 0.0)
+        self._epoch_loss = (epoch, total_before + total, rows_before + rows)
 
     def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
         self._step_before = trainer.global_step
@@ -105,12 +119,16 @@ class Checkpoints(Checkpoint):
         self.save(trainer, self.last)
 
     def on_save_checkpoint(self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        now = {"best_score": self._best_score, "train_loss": self.train_loss, "stopped_early": trainer.should_stop}
-        checkpoint[_KEY] = self.run | now
+        checkpoint[_KEY] = self.run | {
+            "best_score": self._best_score,
+            "validated_step": self.validated_step,
+            "epoch_loss": self._epoch_loss,
+            "stopped_early": trainer.should_stop,
+        }
 
     def keep_if_best(self, trainer: Trainer) -> bool:
         """Call after a validation, on all ranks."""
-        score = float(trainer.callback_metrics.get(MONITOR, math.nan))
+        score, self.validated_step = float(trainer.callback_metrics.get(MONITOR, math.nan)), trainer.global_step
         if is_best := trainer.strategy.broadcast(score <= self._best_score):
             self._best_score, self.has_best = score, self.is_on
             self.save(trainer, self.best)
@@ -119,6 +137,9 @@ class Checkpoints(Checkpoint):
     def inherit_best(self, resumed: SavedRun) -> None:
         """Take over the best checkpoint of the run that is resumed, if it is still beside the resumed one."""
         if not (earlier := self._readable(resumed.path.with_name(self.best.name))):
+            return
+        if not self._is_comparable(earlier):
+            log.warning("The dev data or the scoring has changed, so the best checkpoint is chosen afresh.")
             return
         score = earlier.run.get("best_score")
         # In the job's own folder it may be from later than the resumed one, if the kill came between the two.
@@ -146,8 +167,7 @@ class Checkpoints(Checkpoint):
         """Call on all ranks. If it fails, it does so on all, and the earlier file stays."""
         # Reading the metrics syncs them, and rank 0's progress bar has done so. The other ranks must join it
         # there before they wait for anything else, or all wait for ever.
-        if (loss := trainer.callback_metrics.get("train/loss")) is not None:
-            self.train_loss = float(loss)
+        _ = trainer.callback_metrics
         if not self.is_on:
             return
         self.check_weights(trainer)
@@ -159,6 +179,9 @@ class Checkpoints(Checkpoint):
             trainer.strategy.barrier()  # the one that the save ends with
         if failure := trainer.strategy.broadcast(failure):
             raise failure
+
+    def _is_comparable(self, saved: SavedRun) -> bool:
+        return saved.run.get("judge", self.run["judge"]) == self.run["judge"]
 
     def _readable(self, path: Path) -> SavedRun | None:
         try:

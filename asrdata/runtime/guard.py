@@ -1,6 +1,7 @@
 """What all ranks decide together after each optimizer step: whether to fail, to save and stop, or to go on."""
 
 import logging
+import math
 import signal
 from collections.abc import Mapping
 from typing import Any
@@ -17,15 +18,17 @@ from asrdata.seeding import key_seed
 
 log = logging.getLogger(__name__)
 
+_NAMED_IDS = 20
+
 
 class Guard(Callback):
     signals: Signals  # set once the Trainer has said which signal asks for a requeue
 
     def __init__(self, checkpoints: Checkpoints, seed: int) -> None:
-        self.validated_step: int | None = None
         self.how_to_go_on = ""
         self._checkpoints, self._seed = checkpoints, seed
         self._step_before, self._bad_batch = -1, ""
+        self._loss, self._rows = 0.0, 0  # on this rank, since the last step
 
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         if stage == "fit" and len(set(steps := gather(self._checkpoints.resumed_step))) > 1:
@@ -47,18 +50,17 @@ class Guard(Callback):
 
     def on_train_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, _: int) -> None:
         loss = outputs.get("loss") if isinstance(outputs, Mapping) else outputs
-        if isinstance(loss, torch.Tensor) and not loss.isfinite().all():
-            self._bad_batch = self._bad_batch or ", ".join(batch.ids[:20]) + (", ..." if batch.ids[20:] else "")
+        if isinstance(loss, torch.Tensor):
+            value, rows = float(loss.mean()) * trainer.accumulate_grad_batches, int((~batch.is_filler).sum())
+            self._loss, self._rows = self._loss + value * rows, self._rows + rows
+            if not math.isfinite(value) and not self._bad_batch:
+                self._bad_batch = ", ".join(batch.ids[:_NAMED_IDS]) + (", ..." if batch.ids[_NAMED_IDS:] else "")
         self._decide(trainer)
 
     def on_validation_batch_end(self, trainer: Trainer, *_: Any) -> None:
         """A validation may take longer than a scheduler waits. Every rank has as many batches."""
         if trainer.state.fn == "fit" and not trainer.sanity_checking and self._step_before >= 0:
             self._decide(trainer)
-
-    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
-        if not trainer.sanity_checking:
-            self.validated_step = trainer.global_step
 
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
         self._step_before = -1
@@ -72,14 +74,22 @@ class Guard(Callback):
         if trainer.global_step == self._step_before:  # gradients are half accumulated, and would be lost
             return
         signals, _ = self.signals, trainer.callback_metrics  # see `Checkpoints.save`
-        mine = [bool(self._bad_batch), *(number in signals.received for number in signals.numbers)]
+        mine = [
+            self._loss,
+            self._rows,
+            bool(self._bad_batch),
+            *(number in signals.received for number in signals.numbers),
+        ]
         flags = torch.tensor(mine, dtype=torch.float32, device=trainer.strategy.root_device)
-        is_bad, *heard = trainer.strategy.reduce(flags, reduce_op="sum").tolist()
+        loss, rows, is_bad, *heard = trainer.strategy.reduce(flags, reduce_op="sum").tolist()
         if is_bad:
             raise AsrDataError(
                 f"The loss is not finite at step {trainer.global_step}, on the batch of "
                 f"{next(filter(None, gather(self._bad_batch)))}. {NOT_FINITE_REMEDY}"
             )
+        if rows:
+            self._checkpoints.add_loss(trainer.current_epoch, loss, rows)
+            self._loss, self._rows = 0.0, 0
         if numbers := [number for number, count in zip(signals.numbers, heard, strict=True) if count]:
             self._answer(trainer, numbers)
 

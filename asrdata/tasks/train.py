@@ -89,7 +89,7 @@ class Train:
         del own, resumed, initial
         with checking_trainer_settings():
             trainer.fit(recipe, datamodule=data, ckpt_path=path)
-        return _finish(job, trainer, recipe, data, checkpoints, guard.validated_step)
+        return _finish(job, trainer, recipe, data, checkpoints)
 
 
 def _interval(every_n_steps: int | None = None) -> int | None:
@@ -97,15 +97,12 @@ def _interval(every_n_steps: int | None = None) -> int | None:
     return every_n_steps
 
 
-def _finish(
-    job: Job, trainer: Trainer, recipe: LightningModule, data: DataModule, kept: Checkpoints, validated: int | None
-) -> dict[str, Any]:
+def _finish(job: Job, trainer: Trainer, recipe: LightningModule, data: DataModule, kept: Checkpoints) -> dict[str, Any]:
     """Let the final weights compete with the best so far, then score and export the winner."""
     final = trainer.global_step
-    train_loss = trainer.callback_metrics.get("train/loss", kept.train_loss)
     skipped = {name: why for some in gather(data.skipped) for name, why in some.items()}
     has_dev = bool(data.pipeline.entries("dev") and trainer.limit_val_batches)
-    if kept.is_on and has_dev and validated != final:
+    if kept.is_on and has_dev and kept.validated_step != final:
         with checking_trainer_settings():
             trainer.validate(recipe, datamodule=data, verbose=False)
         if kept.keep_if_best(trainer):
@@ -115,8 +112,8 @@ def _finish(
         which = "the final weights" if step == final else "the best on the dev data"
         log.info("Scoring step %d of %d: %s.", step, final, which)
     result = score(job, trainer, recipe, data) | {"scored_step": step, "final_step": final, "skipped": skipped}
-    if result["objective"] is None and train_loss is not None and not has_dev:
-        result["objective"] = float(train_loss)
+    if result["objective"] is None and not has_dev:
+        result["objective"] = kept.train_loss
     if trainer.is_global_zero and isinstance(recipe, Exportable):
         recipe.export(job.folder / "model")
     return result

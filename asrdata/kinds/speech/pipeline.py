@@ -173,7 +173,14 @@ class SpeechPipeline(TokenizingPipeline[SpeechSplit]):
         return super().saved_inputs() | {"features": features_to_saved(self.features, self.statistics)}
 
     def quicker_loading(self) -> str:
-        return "store=lmdb" if self.store is None else ""
+        if self.store is not None or not self.features.needs_audio:
+            return ""
+        try:
+            stores = SpeechStores(LmdbStore(), self.features, self.cache, self.packing.pack)
+            checks.check_augmentation(self.augment, self.features, stores.holds_waves, self._stretches)
+        except ConfigError:
+            return "store=lmdb store.content=waveforms"
+        return "store=lmdb"
 
     def whole(self, entry: str) -> SpeechSplit:
         if self.splits.held_out() and entry in (training := self.entries("train")):
