@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence, Sized
 from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from itertools import chain, islice
 from typing import Any, TypeVar
@@ -60,7 +60,7 @@ def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
 
 def map_threads(
     function: Callable[[Item], Result], items: Sequence[Item], description: str, chunk_size: int = 16
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """Map work that releases the GIL, such as file reads, decoding and feature extraction."""
     workers = min(available_cores(), _MAX_WORKERS)
     with ThreadPoolExecutor(workers) as pool, progress(None, description, total=len(items)) as bar:

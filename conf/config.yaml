@@ -30,6 +30,11 @@ task:
   verify: false # prepare: check every stored record, and rebuild the damaged ones
   remove: null # stores: the name of a store to delete
   prune_days: null # stores: delete what has lain unused in the cache for this many days; 0 is all but the stores
+  dir: null # export: the folder to write into
+  format: parquet # export: parquet, webdataset or manifest
+  shards: 1 # export: shares of each split, for separate jobs to write; each is a file, or one for every 5 hours
+  shard: null # export: write only this share, counted from 0
+  overwrite: false # export: replace an earlier export of these splits that differs
 
 corpus:
   root: null # the corpus's folder; for corpora whose splits are paths, where relative paths start

@@ -1,7 +1,7 @@
 """Whether the rows that a store was built from are those of a split, but for the ids that are excluded now."""
 
 import os
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +35,13 @@ def kept_manifest(store: Store) -> Manifest:
 def is_released(store: Store) -> bool:
     """Whether it is of version 1, which records no origin, no further columns and no hash for each row."""
     return store.header["version"] == 1
+
+
+def row_arrays(manifest: Manifest) -> Iterator[np.ndarray]:
+    """Yield what the manifest's own fingerprint leaves out, but for paths."""
+    for name in TEXTS:
+        yield from _arrays(getattr(manifest, name))
+    yield from (getattr(manifest, name) for name in NUMBERS)
 
 
 def records_without(kept: Manifest, excluded: Collection[str]) -> np.ndarray:

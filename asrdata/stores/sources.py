@@ -31,10 +31,7 @@ def sources_of(manifest: Manifest, found: Survey, stores: Iterable[Store], cache
 
     def build(folder: Path) -> None:
         seen = [Table(s.folder / "sources") for s in stores if "sources_digest" in s.header and s.has_intact_tables()]
-        paths = np.fromiter(map(hash, manifest.paths.texts()), np.int64, len(manifest))
-        _, firsts, numbers = np.unique(paths, return_index=True, return_inverse=True)
-        rows = cast(list[int], firsts)
-        stamps = np.fromiter(map_threads(lambda row: _stamp(manifest, row), rows, "Looking at the files"), np.uint64)
+        firsts, numbers, stamps = _files(manifest)
         contents = np.full(len(stamps), ABSENT, np.uint64)
         for table in seen:
             known, places = np.unique(table.array("stamps"), return_index=True)
@@ -47,6 +44,24 @@ def sources_of(manifest: Manifest, found: Survey, stores: Iterable[Store], cache
         write_table(folder, {"contents": contents[numbers], "stamps": stamps[numbers]})
 
     return Table(cache.folder("sources", [manifest.table.folder, found.digest], build))
+
+
+def stamps_of(manifest: Manifest, found: Survey, cache: Cache) -> str:
+    """Hash the names, sizes and times of the manifest's files. A new signature in a URL changes nothing."""
+
+    def compute() -> str:
+        _, numbers, stamps = _files(manifest)
+        return fingerprint(stamps[numbers])
+
+    return cache.value("digests", ["stamps", manifest.table.folder, found.digest], compute)
+
+
+def _files(manifest: Manifest) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each file's first row, each row's file, and each file's stamp."""
+    paths = np.fromiter(map(hash, manifest.paths.texts()), np.int64, len(manifest))
+    _, firsts, numbers = np.unique(paths, return_index=True, return_inverse=True)
+    stamps = map_threads(lambda row: _stamp(manifest, row), cast(list[int], firsts), "Looking at the files")
+    return firsts, numbers, np.fromiter(stamps, np.uint64)
 
 
 def _stamp(manifest: Manifest, row: int) -> int:

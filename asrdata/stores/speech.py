@@ -65,10 +65,7 @@ def speech_blueprint(wanted: Wanted, manifest: Manifest, compute: Callable[[int]
     def rows_digest() -> str:
         if (are_absent := sources.array("contents") == ABSENT).any():
             raise DataError(f"Cannot store {wanted.name}: {manifest.paths.text(are_absent.argmax())} does not exist.")
-        texts = (getattr(manifest, name) for name in agreement.TEXTS)
-        numbers = (getattr(manifest, name) for name in agreement.NUMBERS)
-        arrays = (array for column in texts for array in (column.values, column.offsets))
-        return fingerprint(manifest.fingerprint, sources.array("contents"), *arrays, *numbers)
+        return fingerprint(manifest.fingerprint, sources.array("contents"), *agreement.row_arrays(manifest))
 
     def record(row: int) -> np.ndarray:
         return _narrow(compute(row), wanted.settings["dtype"], manifest.ids.text(row))

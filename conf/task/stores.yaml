@@ -1,2 +1,2 @@
-# List the stores, or remove one.
+# List the stores and the cache, remove a store, or prune the cache.
 _target_: asrdata.tasks.stores.ManageStores

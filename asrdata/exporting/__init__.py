@@ -1,0 +1,1 @@
+"""Writing a speech corpus out as Parquet, tar shards or a manifest."""

@@ -1,0 +1,141 @@
+"""`task=export`."""
+
+import logging
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from asrdata.config.assemble import build_pipeline
+from asrdata.corpora.freshness import audio_survey
+from asrdata.corpora.splits import ROLES, Splits
+from asrdata.errors import ConfigError, DataError, check_choice, check_range
+from asrdata.exporting.columns import Columns
+from asrdata.exporting.export import SplitExport, writing
+from asrdata.exporting.formats import NemoManifest, Tars
+from asrdata.exporting.order import WINDOW_BYTES
+from asrdata.exporting.parquet import ParquetFiles
+from asrdata.kinds.speech.pipeline import SpeechPipeline
+from asrdata.kinds.speech.rows import SpeechSplit
+from asrdata.runtime.console import aligned
+from asrdata.runtime.job import Job
+from asrdata.storage import is_url
+from asrdata.stores.origin import origin_of
+from asrdata.stores.sources import stamps_of
+from asrdata.text.none import NoTokenizer
+
+log = logging.getLogger(__name__)
+
+_FORMATS = {kind.name: kind for kind in (ParquetFiles, Tars, NemoManifest)}
+_UNUSED = {"trainer", "checkpoint", "resume", "ckpt_path", "recipe", "tokenizer", "features", "augment", "store"}
+_UNUSED |= {"batching", "sampler", "filter", "scoring", "logger", "corpus.weights", "corpus.columns"}
+_UNUSED |= {"corpus.balance_by", "corpus.temperature", "loader.num_workers", "loader.on_error"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Export:
+    """Writes every named split into `dir`, in `shards` shares that separate jobs may write, each given its `shard`."""
+
+    dir: str | Path | None = None
+    format: str = "parquet"
+    shards: int = 1
+    shard: int | None = None
+    overwrite: bool = False
+
+    def __post_init__(self) -> None:
+        check_choice("task.format", self.format, _FORMATS)
+        check_range("task.shards", self.shards, 1, 99_999)
+        check_range("task.shard", self.shard, 0, self.shards - 1)
+        if not self.dir or is_url(self.dir):
+            raise ConfigError(
+                "Set task.dir to the local folder to export into. It can be copied to a bucket afterwards."
+            )
+
+    def run(self, job: Job) -> dict[str, Any]:
+        pipeline = build_pipeline(job.settings, tokenizer=NoTokenizer(), store=None)
+        if not isinstance(pipeline, SpeechPipeline) or not pipeline.features.needs_audio:
+            raise ConfigError("task=export writes audio, and this kind of data or these features have none.")
+        job.settings.ignored |= _UNUSED
+        if idle := job.settings.without_effect():
+            log.warning("No effect on an export: %s.", ", ".join(idle))
+        folder = Path(str(self.dir)).expanduser().absolute()
+        exports = self._exports(pipeline, folder)
+        with writing(folder):
+            for export in exports:
+                export.claim(self.overwrite)
+            for export in exports:
+                export.write(self.shard)
+        results = {
+            export.name: {
+                "utterances": len(export.manifest),
+                "hours": float(export.manifest.durations.sum()) / 3600,
+                "files": [str(path) for path in export.results],
+                "finished": export.finished,
+            }
+            for export in exports
+        }
+        lines = {name: _words(result) for name, result in results.items()}
+        names, suffix = _names(pipeline.splits), ".jsonl" * (self.format == "manifest")
+        listed = {role: ",".join(names[entry] + suffix for entry in pipeline.entries(role)) for role in ROLES}
+        lists = (f"'corpus.{role}=[{some}]'" for role, some in listed.items() if some)
+        log.info(
+            "%s", aligned(lines | {"read it with": f"corpus={self.format} corpus.root={folder} {' '.join(lists)}"})
+        )
+        return {"exported": results}
+
+    def _exports(self, pipeline: SpeechPipeline, folder: Path) -> list[SplitExport]:
+        pipeline.splits.all_entries()
+        splits = {name: pipeline.split(entry) for entry, name in _names(pipeline.splits).items()}
+        if self.overwrite and any(_lies_in(split, folder) for split in splits.values()):
+            raise ConfigError(
+                f"The corpus itself lies in {folder}, so task.overwrite is refused. Set another task.dir."
+            )
+        manifests = [split.manifest for split in splits.values()]
+        columns = Columns.of(manifests)
+        if renamed := [f"{old} is {new}" for old, new in columns.further.items() if old != new]:
+            log.warning("Some columns would be taken for the export's own, so %s.", ", ".join(renamed))
+        form, exports = _FORMATS[self.format](folder, columns, manifests), []
+        for name, manifest in zip(splits, manifests, strict=True):
+            if (found := audio_survey(manifest, pipeline.cache, pipeline.splits.recheck)).missing:
+                raise DataError(
+                    f"Cannot export {name}: {found.first_missing} does not exist. task=check lists all such."
+                )
+            export = SplitExport(
+                name=name,
+                manifest=manifest,
+                audio=stamps_of(manifest, found, pipeline.cache),
+                format=form,
+                shares=self.shards,
+                seed=pipeline.seed,
+                window_bytes=min(WINDOW_BYTES, pipeline.loader.access().spool.limit // 3 + 1),
+            )
+            exports.append(export)
+        return exports
+
+
+def _names(splits: Splits) -> dict[str, str]:
+    """Map each entry to a name that suits a file. A glob or a range is named by its role."""
+    names: dict[str, str] = {}
+    for role in ROLES:
+        for entry in (entry for entry in splits.entries(role) if entry not in names):
+            written = splits.name(entry)
+            stem = "" if re.search(r"[*?{\[]", written) else re.sub(r"[^\w.-]+", "_", written).strip("._-")[-100:]
+            name, count = stem or role, 1
+            while name.lower() in map(str.lower, names.values()):
+                name = f"{stem or role}_{(count := count + 1)}"
+            names[entry] = name
+    return names
+
+
+def _lies_in(split: SpeechSplit, folder: Path) -> bool:
+    places = [place for one in split.wholes or [split] for place in (origin_of(one.listing)["place"],) if place]
+    return any(
+        Path(place).resolve().is_relative_to(folder.resolve()) for place in (*places, split.manifest.paths.text(0))
+    )
+
+
+def _words(result: dict[str, Any]) -> str:
+    count, more = len(result["files"]), "" if result["finished"] else "; other jobs have yet to write their shares"
+    return (
+        f"{result['utterances']:,} utterances, {result['hours']:.3g} hours, in {count:,} file{'s' * (count > 1)}{more}"
+    )
