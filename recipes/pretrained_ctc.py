@@ -1,14 +1,17 @@
 """`recipe=pretrained_ctc`."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from asrdata.errors import ConfigError, DataError, import_extra
+from asrdata.errors import ConfigError, DataError
+from asrdata.pretrained import load_pretrained, read_settings
 from asrdata.recipes import strides
 from asrdata.recipes.ctc import CtcRecipe
+from asrdata.recipes.ctc_folder import save_ctc
 from asrdata.text import HuggingFaceTokenizer
 
 _SHORTEST_SAMPLES = 4000  # the model's own time masks need ten frames
@@ -30,7 +33,8 @@ class PretrainedCtc(CtcRecipe):
         if (feature_unit, feature_dim) != ("samples", 1):
             raise ConfigError("recipe=pretrained_ctc takes waveforms. Set features=waveform and features.deltas=0.")
         # No layer drop, which would leave some ranks without gradients that DDP waits for.
-        self.model = _load("AutoModelForCTC", pretrained, layerdrop=0.0, weights_only=True).train()
+        self.model = load_pretrained("AutoModelForCTC", pretrained, layerdrop=0.0, weights_only=True).train()
+        self._load_adapter(pretrained)
         self.model.freeze_feature_encoder()
         if (mask := getattr(self.model.base_model, "masked_spec_embed", None)) is not None:
             mask.requires_grad_(False).nan_to_num_(0, 0, 0).clamp_(-1, 1)  # often missing from the weights
@@ -45,15 +49,25 @@ class PretrainedCtc(CtcRecipe):
     def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         samples = torch.nn.functional.pad(features[..., 0], (0, max(_SHORTEST_SAMPLES - features.shape[1], 0)))
         is_real = torch.arange(samples.shape[1], device=samples.device) < lengths[:, None]
-        # Models with group normalisation were trained without a mask, and do worse with one.
-        takes_mask = getattr(self.model.config, "feat_extract_norm", "layer") == "layer"
-        logits = self.model(samples, attention_mask=is_real.long() if takes_mask else None).logits
+        logits = self.model(samples, attention_mask=is_real.long() if self._takes_mask else None).logits
         return logits, self.model._get_feat_extract_output_lengths(lengths).clamp_min(1)
 
+    def export(self, folder: Path) -> None:
+        """Save a folder for `transformers.pipeline`."""
+        features = self.trainer.datamodule.pipeline.features  # type: ignore[attr-defined]
+        save_ctc(folder, self.model, self.tokenizer, features, self._takes_mask)
 
-def _load(loader: str, name: str, **options: Any) -> Any:
-    transformers = import_extra("transformers", "transformers")
-    try:
-        return getattr(transformers, loader).from_pretrained(name, trust_remote_code=False, **options)
-    except (OSError, ValueError, TypeError) as error:
-        raise DataError(f"Cannot load recipe.pretrained={name}: {str(error).splitlines()[0]}") from None
+    @property
+    def _takes_mask(self) -> bool:
+        """Models with group normalisation were trained without an attention mask, and do worse with one."""
+        return getattr(self.model.config, "feat_extract_norm", "layer") == "layer"
+
+    def _load_adapter(self, pretrained: str) -> None:
+        """A model such as MMS has an adapter and an output layer for each language of its tokenizer."""
+        language = self.tokenizer.target_language if isinstance(self.tokenizer, HuggingFaceTokenizer) else None
+        loaded = read_settings(pretrained, "tokenizer_config.json").get("target_lang")
+        if language not in (None, loaded) and getattr(self.model.config, "adapter_attn_dim", None):
+            try:
+                self.model.load_adapter(language)
+            except (OSError, ValueError):
+                raise DataError(f"Cannot load the adapter of {pretrained} for tokenizer.language={language}.") from None

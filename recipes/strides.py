@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from asrdata.errors import DataError, import_extra
+from asrdata.pretrained import read_settings
 
 SAMPLES_PER_FRAME = 160  # of the small encoder's learned filterbank
 
@@ -15,12 +15,7 @@ def small_encoder(settings: dict[str, Any], feature_unit: str) -> int | None:
 
 
 def pretrained(settings: dict[str, Any], feature_unit: str) -> int:
-    name, transformers = settings["pretrained"], import_extra("transformers", "transformers")
-    try:
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-    except (OSError, ValueError, TypeError) as error:
-        raise DataError(f"Cannot load recipe.pretrained={name}: {str(error).splitlines()[0]}") from None
-    return math.prod(getattr(config, "conv_stride", [1]))
+    return math.prod(read_settings(settings["pretrained"], "config.json").get("conv_stride", [1]))
 
 
 STRIDES: dict[str, Callable[[dict[str, Any], str], int | None]] = {

@@ -1,25 +1,24 @@
 """These download facebook/wav2vec2-base-960h and Whisper's tokenizer, and skip where that cannot be done."""
 
-import os
+import string
 
 import pytest
 import soundfile
 import torch
+from tiny_models import ctc_tokenizer, downloaded, numbered, write_wav2vec2
 
 import asrdata
-from helpers import job, read_jsonl
+from asrdata.errors import DataError
+from asrdata.recipes.pretrained_ctc import PretrainedCtc
+from asrdata.text import HuggingFaceTokenizer
+from helpers import job, read_jsonl, write_jsonl, write_manifest
 
 MODEL = "facebook/wav2vec2-base-960h"
 
 
 @pytest.fixture(scope="module")
 def processor():
-    from transformers import AutoProcessor
-
-    try:
-        return AutoProcessor.from_pretrained(MODEL)
-    except OSError as error:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{MODEL} cannot be downloaded: {error}")
+    return downloaded("AutoProcessor", MODEL)
 
 
 def test_tokenizers_keep_their_own_ids(processor):
@@ -47,22 +46,62 @@ def test_the_preset_says_what_the_models_own_processor_says(shared, processor, t
         logits = AutoModelForCTC.from_pretrained(MODEL)(
             **processor(samples, sampling_rate=rate, return_tensors="pt")
         ).logits
-    assert row["hypothesis"] == processor.decode(logits[0].argmax(-1))
+    assert row["raw_hypothesis"] == processor.decode(logits[0].argmax(-1))
 
 
-def test_fine_tuning_changes_the_model_and_its_checkpoint_scores_alike(small, processor, tmp_path):
-    from transformers import AutoModelForCTC
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wav2vec2")
+    write_wav2vec2(folder, len(ctc_tokenizer(folder, numbered(string.ascii_uppercase))))
+    return folder
 
+
+@pytest.mark.parametrize("tokenizer", ["huggingface", "character", "word", "subword"])
+def test_fine_tuning_leaves_a_folder_and_a_checkpoint_that_say_the_same(small, tiny, tmp_path, tokenizer):
+    from transformers import AutoModelForCTC, pipeline
+
+    options = [*small, "experiment=wav2vec2", f"recipe.pretrained={tiny}", f"tokenizer={tokenizer}", "corpus.dev=[]"]
+    result = job(tmp_path, *options, "trainer.limit_train_batches=2", "trainer.accelerator=cpu")
+    transcribe = pipeline("automatic-speech-recognition", str(tmp_path / "model"))
+    for row in read_jsonl(tmp_path / "hypotheses.jsonl"):
+        samples, _ = soundfile.read(f"{small[1].partition('=')[2]}/{row['id']}.wav", dtype="float32")
+        assert " ".join(transcribe(samples)["text"].split()) == row.get("raw_hypothesis", row["hypothesis"]) != ""
+    if tokenizer == "huggingface":
+        tuned, before = transcribe.model.lm_head.weight, AutoModelForCTC.from_pretrained(tiny).lm_head.weight
+        assert 0 < (tuned - before).abs().max() < 1e-3 and result["objective"] > 0
+        again = job(tmp_path / "eval", "task=eval", f"ckpt_path={tmp_path}/checkpoints/last.ckpt")
+        assert again["splits"] == result["splits"]
+
+
+def test_the_preset_does_not_count_punctuation(tiny, tmp_path):
+    rows = read_jsonl(path := write_manifest(tmp_path, "dev", 1))
     options = [
-        *small,
+        "task=eval",
         "experiment=wav2vec2",
-        "corpus.dev=[]",
-        "trainer.limit_train_batches=2",
-        "trainer.accelerator=cpu",
+        f"recipe.pretrained={tiny}",
+        "corpus=manifest",
+        f"corpus.dev=[{path}]",
     ]
-    result, checkpoint = job(tmp_path, *options), tmp_path / "checkpoints/last.ckpt"
-    tuned = torch.load(checkpoint)["state_dict"]
-    assert all(weights.isfinite().all() for weights in tuned.values()) and result["objective"] > 0
-    assert not torch.equal(tuned["model.lm_head.weight"], AutoModelForCTC.from_pretrained(MODEL).lm_head.weight)
-    assert job(tmp_path / "eval", "task=eval", f"ckpt_path={checkpoint}")["splits"] == result["splits"]
-    checkpoint.unlink()  # over a gigabyte
+    job(tmp_path / "first", *options)
+    said = read_jsonl(tmp_path / "first/hypotheses.jsonl")[0]["raw_hypothesis"]
+    write_jsonl(path, [rows[0] | {"text": f'"{said}", - !'}])
+    assert job(tmp_path / "second", *options)["objective"] == 0
+
+
+def test_the_language_chooses_a_models_adapter(tmp_path):
+    from safetensors.torch import save_file
+
+    ctc_tokenizer(tmp_path, {"eng": numbered("ab"), "fra": numbered("éçba"), "deu": numbered("ß")}, target_lang="eng")
+    adapted = {"adapter_attn_dim": 2, "do_stable_layer_norm": True}
+    french = {name: torch.randn_like(w) for name, w in write_wav2vec2(tmp_path, 7, **adapted)._get_adapters().items()}
+    save_file(french, tmp_path / "adapter.fra.safetensors")
+    write_wav2vec2(tmp_path, 5, **adapted)
+
+    def recipe(language):
+        tokenizer = HuggingFaceTokenizer(path=tmp_path, language=language)
+        return PretrainedCtc(tokenizer=tokenizer, pretrained=str(tmp_path), feature_unit="samples", feature_dim=1)
+
+    weights = recipe("fra").model.state_dict()
+    assert all(torch.equal(weights[name], french[name]) for name in french)
+    with pytest.raises(DataError, match="adapter .* tokenizer.language=deu"):
+        recipe("deu")

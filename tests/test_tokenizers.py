@@ -6,11 +6,13 @@ import pytest
 import sentencepiece
 from hypothesis import given
 from hypothesis import strategies as st
+from tiny_models import ctc_tokenizer, numbered
 
 import asrdata
 from asrdata import ConfigError, DataError, text
 from asrdata.text.saved import to_saved
 from asrdata.text.tokenizer import AdaptedTokenizer
+from helpers import load_files, read_jsonl, write_jsonl, write_manifest
 
 V2 = Path(__file__).parent / "frozen/tokenizers-v2"
 SENTENCES = ["THE ﬁRST CAFÉ", "HELLO THERE WORLD", "½ OF THE WORLD", "IT'S THE END"]
@@ -190,22 +192,12 @@ class Letters:
 
 
 @pytest.mark.parametrize("appends", [False, True])
-def test_a_users_tokenizer_keeps_its_last_label(appends):
+def test_a_users_tokenizer_keeps_its_last_label(appends, tmp_path):
+    rows = read_jsonl(path := write_manifest(tmp_path, "train", 1))
+    write_jsonl(path, [rows[0] | {"text": "abc"}])
+    (batch,) = asrdata.load("corpus=manifest", f"corpus.train=[{path}]", tokenizer=Letters(appends)).train_dataloader()
+    assert batch.to_deepspeech().labels == [[2, 3, 4]]
     assert AdaptedTokenizer(Letters(appends)).appends_eos == appends
-
-
-def ctc_tokenizer(folder, vocabulary, **options):
-    from transformers import Wav2Vec2CTCTokenizer
-
-    folder.mkdir(exist_ok=True)
-    (folder / "vocab.json").write_text(json.dumps(vocabulary))
-    own = Wav2Vec2CTCTokenizer(str(folder / "vocab.json"), unk_token="[UNK]", pad_token="[PAD]", **options)
-    own.save_pretrained(folder)
-    return own
-
-
-def numbered(tokens):
-    return {token: number for number, token in enumerate([*tokens, "|", "[UNK]", "[PAD]"])}
 
 
 def test_a_ctc_models_ids_are_its_own(tmp_path):
@@ -229,3 +221,45 @@ def test_the_language_chooses_among_a_models_vocabularies(tmp_path):
         text.HuggingFaceTokenizer(path=tmp_path, language="fr")
     with pytest.raises(DataError, match="Set tokenizer.language=eng"):
         tokenizer.styled(text.Style(language="eng")).encode("ab")
+
+
+def test_the_summary_names_the_commonest_unknown_characters(tmp_path):
+    rows = read_jsonl(train := write_manifest(tmp_path, "train", 2))
+    dev = write_jsonl(tmp_path / "dev.jsonl", [rows[0] | {"text": "ß é é"}])
+    facts = load_files(train, dev=dev).pipeline.facts(["train", "dev"])
+    assert facts["commonest unknown"] == "'é', 'ß'"
+
+
+def test_a_rows_language_decides_its_case_and_a_change_of_it_is_noticed(tmp_path):
+    path = write_manifest(tmp_path, "train", 2)
+    rows = [row | {"text": "IRMAK"} for row in read_jsonl(path)]
+    for languages, expected in (("tr", "en"), ["ırmak", "irmak"]), (("en", "tr"), ["irmak", "ırmak"]):
+        write_jsonl(path, [row | {"locale": language} for row, language in zip(rows, languages, strict=True)])
+        data = load_files(path, "tokenizer.case=lower")
+        (batch,) = data.train_dataloader()
+        order = [batch.ids.index(name) for name in ("train0", "train1")]
+        assert [batch.texts[row] for row in order] == expected
+        assert [data.tokenizer.decode(batch.tokens[row]) for row in order] == expected
+
+
+@pytest.mark.parametrize("more", [[], ["batching.pack=true", "batching.pack_seconds=20"], ["data=text"]])
+def test_each_corpus_in_a_mix_has_its_own_case_and_punctuation(tmp_path, caplog, more):
+    for name, sentence in {"loud": "HELLO, THERE", "soft": "Good day!"}.items():
+        rows = read_jsonl(path := write_manifest(tmp_path, name, 2))
+        write_jsonl(path, [row | {"text": sentence} for row in rows])
+    mix = ["corpus=mix", "corpus.train=[loud/loud.jsonl,soft/soft.jsonl]", *more]
+    mix += [f"+corpus.parts.{name}={{kind:manifest,root:{tmp_path}}}" for name in ("loud", "soft")]
+
+    def words(*overrides):
+        caplog.clear()
+        data = asrdata.load(*mix, *overrides)
+        return {
+            w for batch in data.train_dataloader() for row in batch.tokens for w in data.tokenizer.decode(row).split()
+        }
+
+    assert words() == {"HELLO,", "THERE", "Good", "day!"} and "corpus.parts.loud.case=lower" in caplog.text
+    own = ["+corpus.parts.loud.case=lower", "+corpus.parts.loud.strip_punctuation=true"]
+    assert words(*own) == {"hello", "there", "Good", "day!"} and "upper-case" not in caplog.text
+    assert words("tokenizer.case=lower", "+corpus.parts.soft.case=keep") == {"hello,", "there", "Good", "day!"}
+    with pytest.raises(ConfigError, match="corpus.parts.loud.case"):
+        words("+corpus.parts.loud.case=small")

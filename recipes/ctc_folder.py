@@ -1,0 +1,71 @@
+"""Saving a CTC model of the wav2vec 2.0 family as a folder that `transformers.pipeline` loads."""
+
+import json
+import logging
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+from asrdata.errors import import_extra
+from asrdata.features import FeaturePipeline
+from asrdata.pretrained import quietly
+from asrdata.text import HuggingFaceTokenizer, Tokenizer
+
+log = logging.getLogger(__name__)
+
+_NEVER = -1e4  # a logit's bias; half precision holds it
+
+
+def save_ctc(folder: Path, model: Any, tokenizer: Tokenizer, features: FeaturePipeline, takes_mask: bool) -> None:
+    """Where no such folder could give the model's hypotheses, say why and save nothing."""
+    pieces = None if isinstance(tokenizer, HuggingFaceTokenizer) else _pieces(tokenizer)
+    if features.normalize not in ("utterance", "none"):
+        log.warning("No Hugging Face folder is saved: transformers has no features.normalize=%s.", features.normalize)
+        return
+    if pieces and len(set(pieces)) < len(pieces):
+        log.warning("No Hugging Face folder is saved: its vocabulary cannot hold two ids that write the same text.")
+        return
+    transformers, weights = import_extra("transformers", "transformers"), model.state_dict()
+    if tokenizer.eos_id is not None:  # never a label, and our decoding leaves it out
+        weights["lm_head.bias"] = weights["lm_head.bias"].clone()
+        weights["lm_head.bias"][tokenizer.eos_id] = _NEVER
+    model.config.vocab_size, model.config.pad_token_id = tokenizer.vocab_size, tokenizer.blank_id
+    with quietly():
+        model.save_pretrained(folder, state_dict=weights)
+    if isinstance(tokenizer, HuggingFaceTokenizer):
+        theirs = deepcopy(tokenizer.pretrained)
+    else:
+        theirs = _as_theirs(folder, pieces or [], tokenizer)
+    theirs.clean_up_tokenization_spaces = theirs.init_kwargs["clean_up_tokenization_spaces"] = False
+    theirs.save_pretrained(folder)
+    transformers.Wav2Vec2FeatureExtractor(
+        sampling_rate=features.sample_rate,
+        do_normalize=features.normalize == "utterance",
+        return_attention_mask=takes_mask,
+    ).save_pretrained(folder)
+
+
+def _pieces(tokenizer: Tokenizer) -> list[str]:
+    """Return what each id adds to a text. That of a word, or of a word's first piece, starts with a space."""
+    names = {tokenizer.eos_id: "<eos>", tokenizer.pad_id: "<padding>", tokenizer.blank_id: "<pad>"}
+    numbers = range(tokenizer.vocab_size)
+    first = next(n for n in numbers if n not in names and n != tokenizer.unk_id and tokenizer.decode([n]).strip())
+    start = len(tokenizer.decode([first]))
+    pieces = [names.get(number) or tokenizer.decode([first, number])[start:] or " " for number in numbers]
+    if tokenizer.unk_id is not None and pieces[tokenizer.unk_id].startswith(" "):
+        pieces[tokenizer.unk_id] += " "  # among subwords it is a word of its own
+    return pieces
+
+
+def _as_theirs(folder: Path, pieces: list[str], tokenizer: Tokenizer) -> Any:
+    space = "|" if " " in pieces and "|" not in pieces else " "
+    vocabulary = {space if piece == " " else piece: number for number, piece in enumerate(pieces)}
+    (folder / "vocab.json").write_text(json.dumps(vocabulary))
+    return import_extra("transformers", "transformers").Wav2Vec2CTCTokenizer(
+        str(folder / "vocab.json"),
+        pad_token="<pad>",
+        unk_token="<pad>" if tokenizer.unk_id is None else pieces[tokenizer.unk_id],
+        word_delimiter_token=space,
+        bos_token=None,
+        eos_token=None,
+    )
