@@ -21,7 +21,7 @@ from asrdata.text.saved import from_saved
 log = logging.getLogger(__name__)
 
 _OF_TRAINING = {"learning_rate", "weight_decay", "warmup_fraction", "dropout", "den_fst", "leaky_hmm", "l2"}
-_FREE_TO_CHANGE = {"features.compute_on", "recipe.den_fst"}
+_FREE_TO_CHANGE = {"features.compute_on", "recipe.den_fst", "recipe.beams"}
 
 
 def latest_in(folder: Path, is_quiet: bool) -> SavedRun | None:
