@@ -40,13 +40,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("librispeech", type=Path, help="the folder that holds test-other")
     parser.add_argument("--experiment", default="wav2vec2")
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--folder", help="keeps what the model has heard, for another run")
     options = parser.parse_args()
     read = LibriSpeech(root=options.librispeech).read("test-other")
     rows = [{"id": one.id, "audio": str(one.audio), "text": one.text} for one in read]
     trials = {(name, seed): spoil(rows, name, seed) for name in SEVERITIES for seed in range(options.seeds)}
     found: dict[str, list[int]] = {}
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(folder := options.folder or scratch).mkdir(exist_ok=True)
         # All trials share one job's folder, so the model hears each unspoiled row once.
         for (name, _), spoiled in trials.items():
             lines = (json.dumps(row | {"text": spoiled.get(row["id"], row["text"])}) + "\n" for row in rows)

@@ -1,6 +1,6 @@
 import random
-import signal
 from itertools import combinations, pairwise
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,7 +15,7 @@ from asrdata.recipes.ctc import Ctc
 from asrdata.scoring import Scoring
 from asrdata.transcribing.cutting import cheapest_cuts, quiet_cuts
 from asrdata.transcribing.suspects import disagreement
-from helpers import DDP, TINY, by_id, cli, job, read_jsonl, speak, write_jsonl, write_manifest
+from helpers import DDP, TINY, by_id, cli, job, read_jsonl, result_of, speak, write_jsonl, write_manifest
 
 
 @pytest.fixture(scope="module")
@@ -101,7 +101,7 @@ def test_a_stopped_job_goes_on_with_more_ranks(model, small, tmp_path, monkeypat
 
     def stopping(self, batch):
         if len(seen) >= 8:
-            signal.raise_signal(signal.SIGTERM)
+            raise SystemExit(143)
         seen.extend(batch.ids)
         return transcribe(self, batch)
 
@@ -115,6 +115,13 @@ def test_a_stopped_job_goes_on_with_more_ranks(model, small, tmp_path, monkeypat
     assert sum(len(read_jsonl(path)) for path in journal.parent.iterdir() if path != journal) == 16
     whole, resumed = (read_jsonl(tmp_path / name / "transcripts.jsonl") for name in ("whole", "job"))
     assert resumed == [row | {"confidence": pytest.approx(row["confidence"], abs=2e-4)} for row in whole]
+
+
+def test_a_training_runs_folder_is_not_taken_over(model, tmp_path):
+    trained = Path(model[0].partition("=")[2]).parent.parent
+    with pytest.raises(ConfigError, match="holds a training run"):
+        job(tmp_path, "task=transcribe", *model, f"resume.dir={trained}")
+    assert "splits" in result_of(trained)
 
 
 def test_changed_audio_is_heard_again(model, tmp_path):

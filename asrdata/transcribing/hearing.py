@@ -1,7 +1,7 @@
 """What `task=transcribe` and `task=audit` share: from a job to what the model heard in each row."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
@@ -15,11 +15,13 @@ from asrdata.fingerprints import fingerprint
 from asrdata.kinds.speech.checks import check_files_exist
 from asrdata.kinds.speech.pipeline import SpeechPipeline
 from asrdata.kinds.speech.rows import SpeechSplit
+from asrdata.runtime.home import find_home, move_in
 from asrdata.runtime.job import Job
 from asrdata.runtime.launch import needs_ranks, run_ranks
 from asrdata.runtime.model import Model, load_model
+from asrdata.runtime.signals import Signals
 from asrdata.runtime.summary import announce
-from asrdata.runtime.trainer import build_trainer
+from asrdata.runtime.trainer import build_trainer, requeue_signal
 from asrdata.transcribing.journal import Journal
 from asrdata.transcribing.pieces import cut_split
 from asrdata.transcribing.predicting import Heard, Predicting
@@ -46,7 +48,12 @@ class Hearing:
 
 def hear(job: Job, task: str, max_seconds: float | None, report: Callable[[Hearing], dict[str, Any]]) -> dict[str, Any]:
     """Run the job's model over its splits, and return what `report` does, which only the first rank calls."""
-    trainer = build_trainer(job)
+    job.settings.ignored.discard("resume.dir")
+    home = find_home(job)
+    if (home.folder / "checkpoints").is_dir():
+        raise ConfigError(f"{home.folder} holds a training run, whose results would be lost. Set another resume.dir.")
+    trainer = build_trainer(replace(job, folder=home.folder))
+    signals = job.cleanups.enter_context(Signals(job, requeue_signal(trainer)))
     model = load_model(job.settings, (), task)
     pipeline, recipe = model.data.pipeline, model.recipe
     if not isinstance(pipeline, SpeechPipeline) or not isinstance(recipe, Transcriber):
@@ -60,13 +67,14 @@ def hear(job: Job, task: str, max_seconds: float | None, report: Callable[[Heari
     _check(wholes, pipeline, task)
     for name in pipeline.splits.columns if "corpus.columns" in job.settings.given else ():
         require_column("corpus.columns", name, [whole.manifest for whole in wholes])
+    move_in(job, home)
     splits = [cut_split(whole, longest, pipeline.cache, with_texts=task == "audit") for whole in wholes]
     if not any(whole.stand_in for whole in wholes):
         job.settings.ignored.add("store")
     if not job.is_rank:
         announce(job, pipeline.over(splits), ["predict"], trainer.num_devices * trainer.num_nodes)
     if needs_ranks(trainer):
-        return run_ranks(job, trainer)
+        return run_ranks(job, trainer, signals)
     predicting = Predicting(recipe, pipeline, splits, Journal(job.folder / "heard" / _digest(model, job.settings)))
     trainer.predict(predicting, return_predictions=False)
     heard = predicting.heard()
@@ -101,6 +109,8 @@ def _check(wholes: list[SpeechSplit], pipeline: SpeechPipeline, task: str) -> No
 def _digest(model: Model, settings: Settings) -> str:
     """Of all that decides the answers, so that another model in the same folder starts afresh."""
     tensors = (value for value in model.recipe.state_dict().values() if isinstance(value, torch.Tensor))
+    if not settings.values["ckpt_path"]:  # a vector that only training uses may be drawn anew at each load
+        tensors = (tensor for tensor in tensors if tensor.ndim > 1)
     weights = [fingerprint(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy()) for tensor in tensors]
     options = [settings.values["recipe"], settings.values["trainer"]["precision"], model.data.pipeline.saved_inputs()]
     return fingerprint([_JOURNAL_VERSION, weights, options])

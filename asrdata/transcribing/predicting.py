@@ -2,9 +2,6 @@
 
 import logging
 import math
-import signal
-import sys
-import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -59,11 +56,6 @@ class Predicting(LightningModule):
             rows = np.flatnonzero([(split.name, name) not in self._earlier for name in split.manifest.ids.texts()])
             left += [some_rows(split, rows, self._pipeline.cache)] if len(rows) else []
         return self._pipeline.over(left).eval_loader("predict", lambda: rank_and_world_size(self.trainer))
-
-    def on_predict_start(self) -> None:
-        # Lightning notes the signal and, when predicting, never looks at the note. The journal is up to date.
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
 
     def predict_step(self, batch: SpeechBatch, batch_idx: int) -> Any:
         if batch_idx % _MEET_EVERY_STEPS == 0:
