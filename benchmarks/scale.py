@@ -1,13 +1,12 @@
-"""Millions of rows in Parquet, end to end: indexing them, and then a start of one of 64 ranks up to its first batch.
+"""Millions of rows in Parquet, end to end: a start of one of 64 ranks up to its first batch, and a short training.
 
 The arguments are the numbers of rows. The audio is silence of LibriSpeech's lengths, so that it fits a small disk.
 """
 
 import io
-import resource
+import os
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -44,31 +43,32 @@ def write(folder: Path, count: int) -> None:
 def start(folder: str) -> None:
     import asrdata
     from asrdata.loading.position import Position
-    from asrdata.loading.training import TrainLoader  # noqa: F401 (importing torch does not count)
 
-    began = time.process_time()
     chosen = {"corpus": "parquet", "corpus.root": folder, "corpus.train": ["train"], "cache_dir": f"{folder}/.cache"}
     pipeline = asrdata.load(chosen, "batching.max_batch_seconds=200").pipeline
     pipeline.check_early(["train"])
     loader = pipeline.train_loader(lambda: (0, RANKS), Position(), lambda *_: None)
-    steps, batch = len(loader), next(iter(loader))
-    children = resource.getrusage(resource.RUSAGE_CHILDREN)
-    assert batch.ids
-    print("\n", steps, time.process_time() - began + children.ru_utime + children.ru_stime)
+    assert len(loader) and next(iter(loader)).ids
 
 
 def main(counts: list[int]) -> None:
-    rows = []
     for count in counts:
         with tempfile.TemporaryDirectory() as folder:
             write(Path(folder), count)
-            for name in ("cold", "warm"):
-                output, wall, peak = run_watched(__file__, "start", folder)
-                steps, seconds = output.split()[-2:]
-                cached = sum(file.stat().st_size for file in Path(folder, ".cache").rglob("*"))
-                rows.append([count, name, int(steps), float(seconds), wall, round(peak), round(cached / 1e6)])
-    header = ["rows", "start", "len()", "CPU s", "wall s, with imports", "peak private MB", "cache MB"]
-    show(f"To the first batch of one of {RANKS} ranks", rows, header)
+            train = ["corpus=parquet", f"corpus.root={folder}", "corpus.train=[train]", f"cache_dir={folder}/.cache"]
+            train += ["recipe.width=8", "recipe.layers=1", "trainer.max_steps=20", f"hydra.run.dir={folder}/.run"]
+            runs = {
+                "cold start": [__file__, "start", folder],
+                "warm start": [__file__, "start", folder],
+                "task=train, 20 steps": ["-m", "asrdata", *train],
+            }
+            rows = []
+            for name, arguments in runs.items():
+                before = sum(os.times()[2:4])
+                _, wall, peak = run_watched(*arguments)
+                rows.append([name, sum(os.times()[2:4]) - before, wall, round(peak)])
+            cached = sum(file.stat().st_size for file in Path(folder, ".cache").rglob("*"))
+        show(f"{count:,} rows, {cached / 1e9:.2f} GB of cache", rows, ["", "CPU s", "wall s", "peak private MB"])
 
 
 if __name__ == "__main__":

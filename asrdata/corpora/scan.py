@@ -29,7 +29,7 @@ from asrdata.tables import Ragged, Table, TableWriter
 _CHUNK_ROWS = 20_000
 _REQUESTS_AT_ONCE = 16
 _MOST_SEALS = 100
-_LAYOUT = 3  # raise it when the columns change
+_LAYOUT = 4  # raise it when the columns change
 
 
 @dataclass
@@ -53,6 +53,7 @@ class _Notes:
 
     column_names: dict[str, object] = field(default_factory=dict)
     untranscribed: _Unpaired = field(default_factory=_Unpaired)
+    lacks_durations: bool = False
     has_urls: bool = False
     seals: dict[str, None] = field(default_factory=dict)  # what stands for the logins and queries of audio URLs
 
@@ -64,14 +65,14 @@ def scan(listing: Listing, cache: Cache, *, text_only: bool = False) -> Manifest
     if `survey` finds that a file has changed. With `text_only`, audio is neither needed nor opened.
     """
     listed = listed_rows(listing, cache, text_only)
-    if text_only or not (unmeasured := np.isnan(listed.durations) & (listed.frames == 0)).any():
+    if text_only or not listed.table.meta["lacks_durations"]:
         return listed
     found = audio_survey(listed, cache, listing.recheck)
     if found.missing == found.count and not listed.commands.any():
         raise AbsentError(f"The audio file {found.first_missing} does not exist, nor does any other of its split.")
 
     def build(folder: Path) -> None:
-        durations, rows = listed.durations.copy(), np.flatnonzero(unmeasured)
+        durations, rows = listed.durations.copy(), np.flatnonzero(np.isnan(listed.durations) & (listed.frames == 0))
         measure, label = partial(_measure, listed), f"Scanning {name_of(listing.split)}"
         if listed.table.meta["has_urls"] and not listed.is_chunked:
             measured = _map_requests(measure, rows, label)
@@ -95,9 +96,11 @@ def pairing_fault(utterance: Utterance) -> str | None:
 
 def first_duplicate(hashes: np.ndarray) -> int | None:
     """Return the first place that repeats an earlier one."""
+    if ((ordered := np.sort(hashes))[1:] != ordered[:-1]).all():  # the usual case, at a third of the memory
+        return None
     order = np.argsort(hashes, kind="stable")
     repeats = order[1:][np.diff(hashes[order]) == 0]
-    return int(repeats.min()) if len(repeats) else None
+    return int(repeats.min())
 
 
 def listed_rows(listing: Listing, cache: Cache, text_only: bool) -> Manifest:
@@ -120,6 +123,7 @@ def listed_rows(listing: Listing, cache: Cache, text_only: bool) -> Manifest:
             "shards": [shard for _, shard in shards],
             "is_sharded": bool(shards),
             "is_chunked": any(shard.is_chunked_at(path) for path, shard in shards),
+            "lacks_durations": notes.lacks_durations,
             "has_urls": notes.has_urls,
             "seals": list(notes.seals),
         }
@@ -162,6 +166,7 @@ def _checked(utterances: Iterator[Utterance], split: str, text_only: bool, notes
             continue
         elif utterance.text is None:
             notes.untranscribed.add(utterance)
+        notes.lacks_durations |= utterance.duration is None and not utterance.frames
         notes.column_names.update(utterance.columns)
         if is_url(audio := utterance.audio or ""):
             notes.has_urls = True
