@@ -1,5 +1,6 @@
 """Reading Parquet and tar shards where they lie."""
 
+import os
 import pickle
 import random
 import shutil
@@ -210,3 +211,13 @@ def test_a_warm_start_looks_at_a_sample_and_recheck_at_every_file(tmp_path, monk
     (tmp_path / "loose/new").write_bytes(some[3].data)
     (tmp_path / "loose/new").replace(tmp_path / "loose/u001.flac")  # which its folder's time shows
     assert seconds() == some[3].seconds
+
+
+@pytest.mark.parametrize("kind, name", [(WebDataset, "a.tar"), (WebDataset, "b.tar.gz"), (Parquet, "c.parquet")])
+def test_the_first_format_of_shared_indexes_is_still_used(tmp_path, monkeypatch, kind, name):
+    frozen = shutil.copytree(Path(__file__).parent / "frozen/indexes-v1", tmp_path / "frozen")
+    os.utime(frozen / name, (1e9, 1e9))
+    monkeypatch.setattr(kind, "runs", None)  # so that no shard can be indexed anew
+    read = kind(root=frozen, index_dir=frozen / "indexes").read(name)
+    found = [(one.id, one.text, one.duration, len(decode(one.clip())[0])) for one in read]
+    assert found == [("u015", "TWO", 0.3935, 6296), ("u022", "AND", 0.4965, 7944)]

@@ -13,6 +13,7 @@ import numpy as np
 
 from asrdata.audio import probe
 from asrdata.cache import Cache
+from asrdata.corpora.columns import ColumnOptions
 from asrdata.corpora.corpus import HasSlots, KeepsIndexes, Utterance
 from asrdata.corpora.freshness import audio_survey, sources_digest
 from asrdata.corpora.listing import Listing
@@ -39,8 +40,8 @@ class _Unpaired:
     first: str = ""
     count: int = 0
 
-    def add(self, utterance: Utterance) -> None:
-        self.first, self.count = self.first or pairing_fault(utterance) or "", self.count + 1
+    def add(self, utterance: Utterance, corpus: object = None) -> None:
+        self.first, self.count = self.first or pairing_fault(utterance, corpus) or "", self.count + 1
 
     def message(self) -> str:
         more = f" {self.count - 1:,} more are unpaired; task=check lists them." if self.count > 1 else ""
@@ -84,11 +85,12 @@ def scan(listing: Listing, cache: Cache, *, text_only: bool = False) -> Manifest
     return Manifest(Table(cache.folder("manifests", [listed.table.folder.name, found.digest], build)))
 
 
-def pairing_fault(utterance: Utterance) -> str | None:
+def pairing_fault(utterance: Utterance, corpus: object = None) -> str | None:
     if utterance.text is None:
-        hint = f" If one of the columns {list(utterance.columns)[:8]} holds it, set corpus.text_column."
+        columns = [name for name in utterance.columns if name != "folder" and isinstance(corpus, ColumnOptions | None)]
+        hint = f" If one of the columns {columns[:8]} holds it, set corpus.text_column."
         fault = f"{utterance.origin or utterance.audio}: the audio of {utterance.id} has no transcript."
-        return fault + hint * bool(utterance.columns)
+        return fault + hint * bool(columns)
     if utterance.audio is None:
         return f"{utterance.origin}: {utterance.id} has a transcript but no audio file."
     return None
@@ -108,7 +110,7 @@ def listed_rows(listing: Listing, cache: Cache, text_only: bool) -> Manifest:
     excluded: list[str] = []
     warnings: list[str] = []
     notes = _Notes()
-    checked = _checked(listing.utterances(excluded.append, warnings.append), listing.split, text_only, notes)
+    checked = _checked(listing.utterances(excluded.append, warnings.append), listing, text_only, notes)
     shards: dict[tuple[str, Shard], int] = {}
     parts: Iterable[Columns] = (to_columns(some, shards) for some in chunks(checked, _CHUNK_ROWS))
 
@@ -150,8 +152,8 @@ def listed_rows(listing: Listing, cache: Cache, text_only: bool) -> Manifest:
     return manifest
 
 
-def _checked(utterances: Iterator[Utterance], split: str, text_only: bool, notes: _Notes) -> Iterator[Utterance]:
-    silent, good, has_audio = _Unpaired(), 0, False
+def _checked(utterances: Iterator[Utterance], listing: Listing, text_only: bool, notes: _Notes) -> Iterator[Utterance]:
+    silent, good, has_audio, split = _Unpaired(), 0, False, listing.split
     first = list(islice(utterances, 1))  # a download or the demo has its own bar, which ends before this one
     for utterance in progress(chain(first, utterances), f"Listing {name_of(split)}", unit=" utterances", delay=1):
         if utterance.fault:
@@ -165,7 +167,7 @@ def _checked(utterances: Iterator[Utterance], split: str, text_only: bool, notes
             silent.add(utterance)
             continue
         elif utterance.text is None:
-            notes.untranscribed.add(utterance)
+            notes.untranscribed.add(utterance, listing.corpus)
         notes.lacks_durations |= utterance.duration is None and not utterance.frames
         notes.column_names.update(utterance.columns)
         if is_url(audio := utterance.audio or ""):

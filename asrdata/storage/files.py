@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 BLOCK_BYTES = 8 << 20
 MAX_BYTES_WITHOUT_RANGES = 256 << 20
+_SAMPLE_BYTES = 1024
 _VERSION_KEYS = ("ETag", "etag", "blob_id", "Last-Modified", "LastModified", "mtime", "updated", "created")
 
 
@@ -43,9 +44,18 @@ def stamp(path: str | Path) -> Stamp:
         raise NotThere(f"{sealed(str(path))} is a folder, not a file.")
     if info["size"] is None:
         raise DataError(f"The server of {sealed(str(path))} does not give its size. Download it, and use the copy.")
-    return Stamp(
-        info["size"], next((str(info[key]) for key in _VERSION_KEYS if info.get(key) not in (None, "", '""')), "")
-    )
+    version = next((str(info[key]) for key in _VERSION_KEYS if info.get(key) not in (None, "", '""')), None)
+    return Stamp(info["size"], version or request(str(path), partial(_sampled, info["size"])))
+
+
+def _sampled(size: int, filesystem: Any, address: str) -> str:
+    """Stand in for the version, where a server gives neither an ETag nor a time."""
+    hashed = xxhash.xxh3_64()
+    for start in (0, size // 2) if size else ():
+        stop = min(start + _SAMPLE_BYTES, size)
+        data = filesystem.cat_file(address, start=start, end=stop)
+        hashed.update(data[start:stop] if len(data) == size else data)
+    return hashed.hexdigest()
 
 
 def local_stamp(status: os.stat_result) -> Stamp:
