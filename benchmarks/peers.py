@@ -32,10 +32,10 @@ def to_cuts(manifest: Manifest) -> lhotse.CutSet:
     return lhotse.CutSet(cuts)
 
 
-def lhotse_epoch(cuts: lhotse.CutSet, strategy: object) -> Callable[[], None]:
+def lhotse_epoch(cuts: lhotse.CutSet, strategy: object, transforms: list | None = None) -> Callable[[], None]:
     """An epoch of lhotse's padded batches. Its sampler runs beforehand, so that its time does not count."""
     batches = list(DynamicBucketingSampler(cuts, max_duration=BUDGET_SECONDS, num_buckets=10, shuffle=True))
-    dataset = K2SpeechRecognitionDataset(input_strategy=strategy)
+    dataset = K2SpeechRecognitionDataset(input_strategy=strategy, cut_transforms=transforms)
     return lambda: drain(dataset[batch] for batch in batches)
 
 
