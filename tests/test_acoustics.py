@@ -165,7 +165,7 @@ def test_tensors_depend_only_on_seed_epoch_and_utterance(small, recorded):
 
 
 def test_a_packed_row_joins_what_its_utterances_would_be_alone(small, recorded):
-    chosen = [*small, *recorded, "augment=speed", *ALWAYS]
+    chosen = [*small, *recorded, "augment=speed", "augment.speeds=[0.9]", *ALWAYS]
     alone, packed = waves(*chosen), waves(*chosen, "batching.pack=true", "batching.pack_seconds=5")
     assert len(packed) < len(alone)
     for name, row in packed.items():
@@ -255,11 +255,11 @@ def test_evaluation_is_degraded_only_on_request_and_always_alike(small, recorded
         assert faint[name] - wave == pytest.approx((loud[name] - wave) / 10, abs=1e-6)
 
 
-def test_results_and_the_plan_page_say_what_was_done(small, tmp_path, caplog):
-    caplog.set_level("INFO")
+def test_results_and_the_plan_page_say_what_was_done(small, tmp_path, capsys):
     result = job(tmp_path / "run", *small, *TINY, "augment=robust", "augment.on_eval=true", "augment.snr_db=3")
     assert "noise on 50% of the utterances, at an SNR of 3 dB, from generated" in result["degraded"]
-    assert all(words in caplog.text for words in ("generated noise", "synthetic responses", "degraded by reverb"))
+    printed = capsys.readouterr().out
+    assert all(words in printed for words in ("generated noise", "synthetic responses", "degraded by reverb"))
     scored = job(tmp_path / "eval", "task=eval", f"ckpt_path={tmp_path}/run/checkpoints/last.ckpt")
     assert "degraded" not in json.dumps(scored)
     hiss(tmp_path / "n/<b>fan.wav")

@@ -9,6 +9,7 @@ from asrdata.audio.clip import Clip
 from asrdata.audio.encoded import encoded_bytes
 from asrdata.audio.flac import decode_plain_flac
 from asrdata.audio.opening import open_recording
+from asrdata.audio.pcm import Pcm
 from asrdata.audio.recording import DURATION_TOLERANCE_SECONDS, empty
 from asrdata.errors import DataError, ItemError
 
@@ -55,7 +56,7 @@ def decode_channels(clip: Clip) -> tuple[np.ndarray, int]:
                 f"to {(stop or recording.frames) / rate:.2f} s. Correct the offset or the duration.",
                 "wrong_duration",
             )
-    if not -MAX_MAGNITUDE <= samples.min() <= samples.max() <= MAX_MAGNITUDE:
+    if not isinstance(recording, Pcm) and not -MAX_MAGNITUDE <= samples.min() <= samples.max() <= MAX_MAGNITUDE:
         peak = np.abs(samples).max()
         fault = f"as large as {peak:.3g}, where full scale is 1" if np.isfinite(peak) else "not finite numbers"
         raise ItemError(f"{clip.path} holds samples that are {fault}. Convert it again.")

@@ -3,13 +3,13 @@
 import io
 import mmap
 import os
-from pathlib import Path
 from typing import Any
 
 from asrdata.audio.clip import Clip
 from asrdata.errors import ItemError
 
 _READ_WHOLE_BYTES = 1 << 24
+_UNMAPPED_BYTES = 1 << 16  # a smaller file is read sooner than it is mapped
 
 
 def encoded_bytes(clip: Clip, all_needed: bool = False) -> memoryview:
@@ -36,9 +36,9 @@ def after_id3(data: memoryview, place: int = 0) -> int:
 
 
 def _file_bytes(path: str, all_needed: bool) -> bytes | mmap.mmap:
-    with Path(path).open("rb", buffering=0) as file:
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (pathlib is slow)
         size = os.fstat(file.fileno()).st_size
-        if all_needed and size < _READ_WHOLE_BYTES:
+        if size < (_READ_WHOLE_BYTES if all_needed else _UNMAPPED_BYTES):
             return file.readall() if size else b""
         try:
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if size else b""

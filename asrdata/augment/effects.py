@@ -8,29 +8,24 @@ _TELEPHONE_RATE = 8000
 _MU, _LEVELS = 255, 127  # on each side of 0
 
 
-def power(wave: np.ndarray) -> float:
-    """Not a dot product, whose last bits depend on the number of threads."""
-    return float(np.square(wave).sum()) / len(wave)
-
-
 def reverberate(wave: np.ndarray, response: np.ndarray) -> np.ndarray:
     """The direct path, which is the response's largest absolute value, adds no delay, and the power is kept."""
-    from asrdata.augment.convolution import convolve
+    from asrdata.augment.kernels import convolve, energy
 
     peak = int(np.abs(response).argmax())
     # Taps further from the peak than the wave is long reach nothing that is kept.
-    first, stop = max(peak - len(wave), 0), min(peak + len(wave), int(np.flatnonzero(response)[-1]) + 1)
+    first, stop = max(peak - len(wave), 0), min(peak + len(wave), len(response) - int((response[::-1] != 0).argmax()))
     wet = convolve(wave, response[first:stop] / abs(response[peak]), peak - first)
-    if wet_power := power(wet):
-        wet *= np.float32((power(wave) / wet_power) ** 0.5)
+    if wet_energy := energy(wet):
+        wet *= np.float32((energy(wave) / wet_energy) ** 0.5)
     return wet
 
 
 def add_noise(wave: np.ndarray, noise: np.ndarray, snr_db: float) -> np.ndarray:
     """`noise` is as long as the wave and not silent. Nothing is clipped, as that would change the ratio."""
-    mixed = noise * np.float32((power(wave) / power(noise)) ** 0.5 * 10 ** (-snr_db / 20))
-    mixed += wave
-    return mixed
+    from asrdata.augment.kernels import energy, scaled_sum
+
+    return scaled_sum(wave, noise, np.float32((energy(wave) / energy(noise)) ** 0.5 * 10 ** (-snr_db / 20)))
 
 
 def telephone(wave: np.ndarray, rate: int) -> np.ndarray:

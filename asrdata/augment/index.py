@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 
 MAX_RESPONSE_SECONDS = 20
 _SILENT_RANGE = 1e-4  # a step of 16-bit audio either way, as dither leaves
+_GLANCE = 256  # samples, which nearly always show that a span is not silent
 _BLOCK_FRAMES = 1 << 18
 _NAMED_FAULTS = 5
 _LAYOUT = 1  # raise it when the columns change
@@ -61,7 +62,9 @@ class Index:
 
 def is_silent(samples: np.ndarray) -> bool:
     """A constant is silent too."""
-    return float(np.ptp(samples) if len(samples) > 1 else abs(samples[0])) < _SILENT_RANGE
+    if len(samples) == 1:
+        return abs(float(samples[0])) < _SILENT_RANGE
+    return all(some.max() - some.min() < _SILENT_RANGE for some in (samples[:_GLANCE], samples))
 
 
 def stretch_of(clip: Clip, rate: int, first: int, frames: int) -> np.ndarray:

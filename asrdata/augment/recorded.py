@@ -74,7 +74,8 @@ def _frames_for(length: int, rate: int, sound: Sound) -> int:
 
 def _looped(clip: Clip, sound: Sound, start: int, frames: int) -> np.ndarray:
     if frames >= sound.frames:
-        return np.resize(np.roll(_read(clip, sound, 0, sound.frames), -start), frames)
+        whole, (loops, rest) = _read(clip, sound, 0, sound.frames), divmod(start + frames, sound.frames)
+        return np.concatenate([whole[start:], *[whole] * (loops - 1), whole[:rest]])
     span = _read(clip, sound, start, min(frames, sound.frames - start))
     return span if len(span) == frames else np.concatenate([span, _read(clip, sound, 0, frames - len(span))])
 
