@@ -167,7 +167,7 @@ batching:
   unpacked_fraction: 0.0 # pack: the share of the rows that hold one utterance
   windowed: null # keep each rank within a few chunks at a time; null: where chunks are fetched whole, or as the resumed run did
   window_chunks: 32 # windowed: chunks that a rank shuffles and batches together
-  window_megabytes: 1024 # windowed: fewer chunks, where they would hold more than this
+  window_megabytes: 1000 # windowed: fewer chunks, where they would hold more than this
 
 # Filters apply to training only.
 filter:

@@ -51,7 +51,7 @@ def not_windowed(rule: Rule, reason: str) -> ConfigError:
     return ConfigError(
         f"The batching rule {type(rule).__name__} cannot be windowed, as shards that are fetched in chunks need: "
         f"{reason}. Use batching=budget, bucket, random or blocks; or store=lmdb; or batching.windowed=false, "
-        "which may fetch a chunk for every row."
+        "with which every rank fetches every chunk, and again and again unless loader.spool_gb holds them all."
     )
 
 

@@ -44,7 +44,7 @@ class Windows:
 
     windowed: bool | None = None
     window_chunks: int = 32
-    window_megabytes: float = 1024
+    window_megabytes: float = 1000
 
     def __post_init__(self) -> None:
         check_range("batching.window_chunks", self.window_chunks, 1)

@@ -28,7 +28,7 @@ class Visits:
         self.fetched = chunks = chunks.with_short_loose_runs(_ROWS_TO_PACK if packer else _LOOSE_ROWS)
         if packer:
             most = min(windows.window_chunks, len(chunks) // _VISITS_PER_WINDOW) // _VISITS_PER_WINDOW
-            chunks = chunks.joined(_ROWS_TO_PACK, most, windows.window_megabytes * 2**20 / _VISITS_PER_WINDOW)
+            chunks = chunks.joined(_ROWS_TO_PACK, most, windows.window_megabytes * 1e6 / _VISITS_PER_WINDOW)
         self.chunks = chunks
         self._lengths = chunks.rows
         self.turns = Turns(population, population.groups, chunks) if population.groups else None

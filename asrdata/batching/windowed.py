@@ -112,7 +112,7 @@ class WindowedPlanner:
         chunks, size = int(visits.fetches[line.visits].sum()), int(visits.bytes[line.visits].clip(0).sum())
         windows = max(
             chunks / self.settings.window_chunks,
-            min(size / (self.settings.window_megabytes * 2**20), chunks),
+            min(size / (self.settings.window_megabytes * 1e6), chunks),
             int(visits.rows[line.visits].sum()) / _MOST_WINDOW_ROWS,
         )
         return int(np.ceil(windows / world_size))

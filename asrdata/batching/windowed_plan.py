@@ -75,6 +75,10 @@ class WindowedPlan:
         items = Items.joined([window.items for window in windows])
         return Plan(self.line.epoch, items, replace(batches, halved_share=halved_share), grid)
 
+    def window_bytes(self) -> float:
+        """Return the size of a window's chunks, on average."""
+        return self.line.weighed.visits.bytes[self.line.visits].clip(0).sum() / (self.rounds * self.world_size)
+
     def fetched_bytes(self) -> int:
         """Return what all ranks fetch, if each keeps a chunk that its next window needs too."""
         chunks, total = self.line.weighed.visits.fetched, 0

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic
 
 import numpy as np
 
-from asrdata.batching import Balanced, Budget, Packing, Rule, Sampler, Sizes, Windows
+from asrdata.batching import Balanced, Budget, Packing, Rule, Sampler, Sequential, Sizes, Windows
 from asrdata.batching.chunks import LOOSE, Chunks
 from asrdata.batching.evaluation import evaluation_plan
 from asrdata.batching.plan import Plan
@@ -194,8 +194,9 @@ class Pipeline(ABC, Generic[S]):
 
     @cached_property
     def states(self) -> StateFormat:
-        is_chunked = self.is_chunked(self.rows("train"))
-        return StateFormat(self._identify, self.on_change, windowed=self.windows.windowed, is_chunked=is_chunked)
+        # In corpus order, a rank is through with a chunk before it needs the next.
+        wants_windows = self.is_chunked(self.rows("train")) and type(self.batching) is not Sequential
+        return StateFormat(self._identify, self.on_change, windowed=self.windows.windowed, by_default=wants_windows)
 
     def identity(self, roles: Sequence[str]) -> dict[str, Any]:
         """Return what all ranks must agree on."""

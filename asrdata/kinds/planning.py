@@ -58,7 +58,9 @@ class Planning:
                 for speed in (max(self.speeds), min(self.speeds))
             )
             by_value = [(reason, rejected[values.numbers[places]]) for reason, values, rejected in conditions]
-            return [*by_value, *self.filter.rejections(plain, fastest, slowest, self.ctc_frames_of(places))], slowest
+            if (ctc_frames := self.ctc_frames_of(places)) is not None and self.packing.pack:
+                ctc_frames = ctc_frames + 1  # for the space that joins it to the next
+            return [*by_value, *self.filter.rejections(plain, fastest, slowest, ctc_frames)], slowest
 
         return select(self.rows, judge, self.rule)
 

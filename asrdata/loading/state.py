@@ -19,11 +19,11 @@ class StateFormat:
     """
 
     def __init__(
-        self, identify: Callable[[bool], dict[str, Any]], on_change: str, *, windowed: bool | None, is_chunked: bool
+        self, identify: Callable[[bool], dict[str, Any]], on_change: str, *, windowed: bool | None, by_default: bool
     ) -> None:
         self._identify, self._on_change, self._asked = identify, on_change, windowed
         self._identities: dict[bool, dict[str, Any]] = {}
-        self.windowed = is_chunked if windowed is None else windowed
+        self.windowed = by_default if windowed is None else windowed
 
     @property
     def identity(self) -> dict[str, Any]:

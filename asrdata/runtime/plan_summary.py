@@ -31,13 +31,9 @@ def describe_training(pipeline: Pipeline, world_size: int) -> dict[str, str]:
         f"{counted(figures.fillers, 'fillers')}",
     }
     if isinstance(schedule, WindowedPlan):
-        chunks = int((pipeline.planning.chunks.sizes >= 0).sum())
-        lines["plan"] = (
-            f"windowed: each rank takes {counted(schedule.rounds, 'windows')} of "
-            f"{counted(schedule.round_steps, 'steps')}, out of {counted(chunks, 'chunks')} in all"
-        )
+        lines |= _windows(pipeline, schedule)
     elif pipeline.is_chunked(pipeline.rows("train")):
-        lines["plan"] = "over the whole corpus, which may fetch a chunk for every row"
+        lines["plan"] = "over the whole corpus, so every rank fetches every chunk"
     if figures.halved_share:
         lines["half-batch rule"] = f"{figures.halved_share:.0%} of the batches are halved"
     if selection.over_budget:
@@ -72,6 +68,19 @@ def window_seconds(pipeline: Pipeline) -> float | None:
 
 def counted(count: int, plural: str) -> str:
     return f"{count:,} {plural.removesuffix('s') if count == 1 else plural}"
+
+
+def _windows(pipeline: Pipeline, plan: WindowedPlan) -> dict[str, str]:
+    line = f"windowed: each rank takes {counted(plan.rounds, 'windows')} of {counted(plan.round_steps, 'steps')}"
+    if not (size := plan.window_bytes()):
+        return {"plan": line}
+    lines = {"plan": f"{line}, with about {size / 1e6:,.1f} MB of chunks in a window"}
+    if pipeline.is_chunked(pipeline.rows("train")) and size > pipeline.loader.spool_gb * 1e9:
+        lines["spool"] = (
+            "smaller than a window, so chunks will be fetched again and again. Raise loader.spool_gb, or lower "
+            "batching.window_megabytes."
+        )
+    return lines
 
 
 def _packing(pipeline: Pipeline, plan: Plan) -> dict[str, str]:
