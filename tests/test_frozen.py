@@ -5,6 +5,7 @@ what that release read back.
 """
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +36,34 @@ def test_speech_stores(tmp_path, audio, more):
     assert features.keys() == fresh.keys() and sorted(V1.rglob("*")) == before
     for name in fresh:
         np.testing.assert_allclose(features[name], fresh[name], atol=2e-2)
+
+
+@pytest.mark.parametrize("here", ["all", "the list", "nothing"])
+def test_a_store_of_version_2(tmp_path, here):
+    """It was built from `b.jsonl` in a folder that is not here, with a5 excluded."""
+    stores = V1.parent / "stores-v2"
+    for path in [stores / "b.jsonl"] * (here != "nothing") + list(V1.glob("*.flac")) * (here == "all"):
+        shutil.copy(path, tmp_path)
+    before, (store,) = sorted(stores.rglob("*")), list_stores(stores)
+    options = [f"corpus.root={tmp_path}", "corpus.train=[b.jsonl]", "corpus.exclude=[a5]", "corpus.columns=[age]"]
+    options += ["tokenizer=none", "store=lmdb", f"store.dir={stores}", "batching=sequential"]
+    trust = [f"store.trust=[{store.folder.name}]"] * (here == "nothing")
+    (batch,) = asrdata.load(*SPEECH, *options, *trust).train_dataloader()
+    rows = sorted(zip(batch.ids, batch.texts, batch.languages, batch.columns["age"], strict=True))
+    assert rows[2:] == [("a2", "PIANO", "en", 22), ("a3", "", "de", 23), ("a4", "OFFICE", "en", 24)]
+    fresh = by_id(asrdata.load(*SPEECH).train_dataloader())
+    for name, features in by_id([batch]).items():
+        np.testing.assert_allclose(features, fresh[name], atol=2e-2)
+    assert sorted(stores.rglob("*")) == before
+
+
+def test_the_state_of_an_export(tmp_path):
+    shutil.copytree(V1.parent / "export-v1", tmp_path / "out/.export")
+    (tmp_path / "out/b.jsonl").write_text("of the earlier export")
+    shutil.copy(V1 / "a.jsonl", tmp_path / "b.jsonl")
+    options = ["task=export", f"task.dir={tmp_path}/out", "task.format=manifest", f"corpus.audio_dir={V1}"]
+    job(tmp_path, *SPEECH, *options, f"corpus.train=[{tmp_path}/b.jsonl]", "task.overwrite=true")
+    assert len((tmp_path / "out/b.jsonl").read_text().splitlines()) == 6
 
 
 def test_a_compressed_store_of_images():

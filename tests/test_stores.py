@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import soundfile
 import torch
+from sharding import members_of, recordings, write_tar
 
 import asrdata
 from asrdata import AsrDataError, ConfigError, DataError
@@ -112,11 +113,29 @@ def build(overrides, log, ok=True, **options):
 @pytest.mark.parametrize("fault", [{"kill_after_commits": 3}, {"file_limit": 200_000}], ids=["killed", "disk full"])
 def test_a_stopped_build_goes_on_from_where_it_stopped(plain, stored, tmp_path, fault):
     _, done = build(stored, tmp_path / "first", ok=False, **fault)
-    assert "file_limit" not in fault or "If the disk is full" in done.stderr
+    assert "file_limit" not in fault or "disk is full" in done.stderr
     assert [store.finished for store in list_stores(tmp_path / "stores")] == [False]
     computed, _ = build(stored, tmp_path / "second")
     assert len(computed) == 11 if "kill_after_commits" in fault else 0 < len(computed) < 23
     assert digests(*stored) == digests(*plain)
+
+
+@pytest.mark.parametrize("share", [0, 0.02, 0.6, "zeros"])
+def test_an_unfinished_shard_that_is_short_or_zeroed_is_mended(plain, stored, tmp_path, share):
+    asrdata.load(*stored).prepare_data()
+    (store,) = list_stores(tmp_path / "stores")
+    store.shards[0].with_suffix(".done").unlink()
+    data = (path := store.shards[0] / "data.mdb").read_bytes()
+    path.write_bytes(data[:8192].ljust(len(data), b"\0") if share == "zeros" else data[: int(len(data) * share)])
+    assert digests(*stored) == digests(*plain)
+
+
+def test_jobs_share_the_indexing(tmp_path):
+    for number, one in enumerate(recordings(3)):
+        write_tar(tmp_path / f"train-{number}.tar", members_of([one]))
+    options = ["task=prepare", "corpus=webdataset", f"corpus.train=[{tmp_path}]", f"cache_dir={tmp_path}/.cache"]
+    assert job(tmp_path / ".out", *options, "corpus.index_jobs=2", "corpus.index_job=0")["indexed"] == 2
+    assert len(list(tmp_path.rglob("index.jsonl.gz"))) == 2 and not (tmp_path / ".cache/manifests").exists()
 
 
 def test_builds_that_start_together_build_once(plain, stored, tmp_path):
