@@ -153,7 +153,7 @@ class _Walk:
         finally:
             self._path.pop()
 
-    def _contents(self, value: Any) -> list[object]:
+    def _contents(self, value: Any) -> list[Any]:
         if isinstance(value, np.ndarray) and not value.dtype.hasobject:
             return [value]
         if any(kind.__name__ == "Tensor" and kind.__module__ == "torch" for kind in type(value).__mro__):

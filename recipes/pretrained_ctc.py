@@ -54,7 +54,7 @@ class PretrainedCtc(CtcRecipe):
 
     def export(self, folder: Path) -> None:
         """Save a folder for `transformers.pipeline`."""
-        features = self.trainer.datamodule.pipeline.features  # type: ignore[attr-defined]
+        features = self.trainer.datamodule.pipeline.features
         save_ctc(folder, self.model, self.tokenizer, features, self._takes_mask)
 
     @property

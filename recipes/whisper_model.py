@@ -19,7 +19,7 @@ def load_whisper(name: str, labels: WhisperLabels, feature_dim: int) -> Any:
             "Set features.num_bins=model and features.deltas=0."
         )
     # No layer drop, which would leave some ranks without gradients that DDP waits for.
-    options = {"encoder_layerdrop": 0.0, "decoder_layerdrop": 0.0, "weights_only": True}
+    options: dict[str, Any] = {"encoder_layerdrop": 0.0, "decoder_layerdrop": 0.0, "weights_only": True}
     model = load_pretrained("WhisperForConditionalGeneration", name, **options).float().train()
     model.model.encoder.embed_positions.requires_grad_(False)  # sinusoids
     generation, own = model.generation_config.to_dict(), labels.generation_settings()

@@ -151,7 +151,8 @@ def test_columns_languages_and_absent_transcripts_survive(home, tmp_path):
     with pytest.raises(DataError, match="no telling which"):
         digests(*home(*options))
     newer = max(list_stores(tmp_path / "stores"), key=lambda store: (store.folder / "store.json").stat().st_mtime_ns)
-    assert digests(*home(*options, trust := f"store.trust=[{newer.folder.name}]")) == expected
+    trust = f"store.trust=[{newer.folder.name}]"
+    assert digests(*home(*options, trust)) == expected
     with pytest.raises(DataError, match="train1 has no transcript"):
         digests(*home(trust))
 

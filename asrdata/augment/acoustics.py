@@ -75,7 +75,7 @@ class Acoustics:
             wave = effects.reverberate(wave, response)
             drawn.append(f"reverberation: {name}")
         if rng := self._draws("noise", key):
-            snr_db = rng.uniform(*self.settings.snr_db)
+            snr_db = rng.uniform(self.settings.snr_db[0], self.settings.snr_db[1])
             noise, name = self.noises.draw(rng, self.rate, len(wave), clean_length)
             wave = effects.add_noise(wave, noise, snr_db)
             drawn.append(f"noise at an SNR of {snr_db:.1f} dB: {name}")
@@ -83,7 +83,7 @@ class Acoustics:
             wave = effects.telephone(wave, self.rate)
             drawn.append("narrowband: 8 kHz μ-law")
         if rng := self._draws("gain", key):
-            wave = effects.amplify(wave, gain_db := rng.uniform(*self.settings.gain_db))
+            wave = effects.amplify(wave, gain_db := rng.uniform(self.settings.gain_db[0], self.settings.gain_db[1]))
             drawn.append(f"gain: {gain_db:+.1f} dB")
         return wave, drawn
 

@@ -101,7 +101,7 @@ class Line:
 
     def _overlapping(self, start: int, stop: int) -> np.ndarray:
         """Return the places of the visits that reach between two positions."""
-        first, last = self.bounds.searchsorted(start, "right") - 1, self.bounds.searchsorted(stop)
+        first, last = int(self.bounds.searchsorted(start, "right")) - 1, int(self.bounds.searchsorted(stop))
         return np.arange(max(first, 0), min(last, len(self.visits)) if start < stop else 0)
 
     def _items(self, places: np.ndarray) -> tuple[Items, np.ndarray, np.ndarray]:

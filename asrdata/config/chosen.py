@@ -14,7 +14,8 @@ def override_keys(overrides: Sequence[str]) -> list[str]:
 
 def chosen_keys(loader: ConfigLoaderImpl, config_name: str | None, overrides: Sequence[str]) -> set[str]:
     """Return the keys of the user's own config files, and of those of asrdata's that an override names."""
-    named, keys = set(override_keys(overrides)), set()
+    named = set(override_keys(overrides))
+    keys: set[str] = set()
     for default in loader.compute_defaults_list(config_name, list(overrides), RunMode.RUN).defaults:
         path, package = default.config_path or "", default.package or ""
         if path.startswith("hydra/") or (found := loader.repository.load_config(path)) is None:

@@ -135,7 +135,7 @@ def _checked(value: Any, annotation: Any, key: str) -> Any:
     kinds = [get_origin(kind) or kind for kind in options]
     if not kinds or any(kind not in _WORDS for kind in kinds) or type(value) in kinds:
         return tuple(value) if isinstance(value, list) and Sequence in kinds else value
-    if type(value) in (int, float):
+    if isinstance(value, int | float) and not isinstance(value, bool):
         if float in kinds:
             return value
         if int in kinds and float(value).is_integer():

@@ -47,5 +47,6 @@ def with_order_columns(parts: Iterable[Columns]) -> Iterator[Columns]:
         numbers = count - 1 + np.cumsum(opens_chunk)
         count, previous = int(numbers[-1]) + 1, (shards[-1], starts[-1])
         is_first = is_new_shard | (shards < 0)
-        is_first[is_first] = files.add(paths.texts() if is_first.all() else map(paths.text, np.flatnonzero(is_first)))
+        firsts = paths.texts() if is_first.all() else map(paths.text, np.flatnonzero(is_first).tolist())
+        is_first[is_first] = files.add(firsts)
         yield columns | {"chunks": np.where(shards < 0, -1, numbers).astype(np.int32), "is_first_of_file": is_first}

@@ -175,7 +175,8 @@ class DataModule(EitherDataModule, Generic[P]):
 
     def _restore_limit(self) -> None:
         if self._limit:
-            trainer, trainer.limit_train_batches = self._limit
+            trainer, limit = self._limit
+            trainer.limit_train_batches = limit
             self._limit = None
 
     def _leave_trainer(self) -> None:

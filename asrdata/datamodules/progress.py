@@ -10,7 +10,7 @@ These counters are private to Lightning, so `are_counters_known` is asked before
 
 from collections.abc import Collection
 from operator import attrgetter
-from typing import Any
+from typing import Any, cast
 
 from pytorch_lightning import Trainer
 
@@ -89,7 +89,7 @@ class ResumedValidations:
     def __init__(self, trainer: Trainer, start: Position, is_pending: bool) -> None:
         self.marks: Collection[int] | None = None
         self._trainer, self._start, self._is_pending = trainer, start, is_pending and start.step > 0
-        self._loop: Any = trainer.fit_loop.epoch_loop
+        self._loop = cast(Any, trainer.fit_loop.epoch_loop)
         self._loop._should_check_val_fx = self._is_due
 
     def withdraw(self) -> None:

@@ -18,6 +18,7 @@ _FINISHING = ("deltas", "delta_window_frames", "normalize")
 
 def features_to_saved(features: FeaturePipeline, statistics: Statistics | None) -> dict[str, Any]:
     built, arguments = features.built, plain_arguments(features.built)
+    extractor: dict[str, Any]
     if type(built) in BUILT_IN.values():
         extractor = {"home": "asrdata", "arguments": asdict(built)}
     elif type(built).__module__.startswith("torchaudio.transforms") and arguments is not None:

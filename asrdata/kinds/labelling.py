@@ -45,7 +45,7 @@ def by_column(rows: Rows, name: str, cache: Cache, key: str | None = None) -> La
     manifests = [split.manifest if isinstance(split, _HasManifest) else None for split in rows.splits]
     if key:
         require_column(key, name, [manifest for manifest in manifests if manifest])
-    columns = [manifest and Column.named(manifest, name) for manifest in manifests]
+    columns = [Column.named(manifest, name) if manifest else None for manifest in manifests]
     each = [
         _numbered(column, cache) if column and column.exists else Labelling(np.broadcast_to(0, len(split)), [""])
         for column, split in zip(columns, rows.splits, strict=True)

@@ -98,7 +98,8 @@ class Planning:
             "speeds": list(map(float, self.speeds)),
             "weights": list(map(float, self.splits.weights or ())),
         }
-        population, more = self._population, []
+        population = self._population
+        more: list[object] = []
         if self.splits.balance_by is not None:
             batching |= {"balance_by": self.splits.balance_by, "temperature": self.splits.temperature}
             more += [population.groups.numbers, population.groups.weights] if population.groups else []

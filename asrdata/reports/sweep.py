@@ -61,7 +61,7 @@ def report_sweep(folder: Path) -> int:
         notes += [f"The verdict is on the {decider}, by a t-test at the 5% level."] if decider else []
         print("", " ".join(notes), tabulate(grouped, "firstrow", disable_numparse=True), sep="\n")
     degraded = [
-        job["job"] for job, home in zip(jobs, homes, strict=True) if _read(home / "result.json").get("degraded")
+        str(job["job"]) for job, home in zip(jobs, homes, strict=True) if _read(home / "result.json").get("degraded")
     ]
     caution = f"Scored on degraded audio (augment.on_eval): job {', '.join(degraded)}." if degraded else ""
     if caution:

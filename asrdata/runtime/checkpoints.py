@@ -214,7 +214,8 @@ def check_intact(path: str | Path) -> None:
         return
     try:
         with zipfile.ZipFile(path) as archive:
-            is_damaged = all(member.CRC for member in archive.infolist() if member.file_size) and archive.testzip()
+            has_checksums = all(member.CRC for member in archive.infolist() if member.file_size)
+            is_damaged = has_checksums and archive.testzip() is not None
     except (zipfile.BadZipFile, zlib.error):
         is_damaged = True
     if is_damaged:

@@ -58,8 +58,8 @@ def move_in(job: Job, home: Home) -> None:
         handler.close()
         earlier = Path(handler.baseFilename)
         handler.baseFilename = str(job.folder / earlier.name)
-        handler.setStream(Path(handler.baseFilename).open("a", encoding="utf-8"))  # noqa: SIM115
-        handler.stream.write(earlier.read_text(encoding="utf-8", errors="replace"))
+        handler.setStream(stream := Path(handler.baseFilename).open("a", encoding="utf-8"))  # noqa: SIM115
+        stream.write(earlier.read_text(encoding="utf-8", errors="replace"))
         if _is_disposable(first):
             earlier.unlink()
     if not _is_disposable(first):

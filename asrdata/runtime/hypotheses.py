@@ -23,7 +23,13 @@ class Listener(Callback):
         self.heard: Heard = {}
 
     def on_validation_batch_end(
-        self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, *_: Any, **__: Any
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        outputs: Any,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
     ) -> None:
         if not (isinstance(outputs, Mapping) and "hypotheses" in outputs and isinstance(batch, SpeechBatch)):
             return
@@ -31,7 +37,7 @@ class Listener(Callback):
         is_list = isinstance(texts, list | tuple) and len(texts) == len(batch.ids)
         if not is_list or not all(isinstance(text, str) for text in texts):
             raise ConfigError(
-                f"{type(module).__name__} must return as its hypotheses a list of one text for each of the batch's "
+                f"{type(pl_module).__name__} must return as its hypotheses a list of one text for each of the batch's "
                 f"{len(batch.ids)} rows, fillers included."
             )
         for name, reference, text, is_filler in zip(batch.ids, batch.texts, texts, batch.is_filler, strict=True):

@@ -45,7 +45,7 @@ def run_ranks(job: Job, trainer: Trainer, signals: Signals | None = None) -> dic
     shared = defaults | os.environ | {"NODE_RANK": str(node), "WORLD_SIZE": str(devices * trainer.num_nodes)}
     shared["PYTHONPATH"] = os.pathsep.join(path or "." for path in sys.path)
     with tempfile.TemporaryDirectory() as scratch:
-        order = {"values": job.settings.values, "given": job.settings.given, "folder": str(job.folder)}
+        order: dict[str, Any] = {"values": job.settings.values, "given": job.settings.given, "folder": str(job.folder)}
         order |= {"chosen": sorted(job.settings.chosen), "goes_on": job.goes_on}
         Path(scratch, "job.json").write_text(json.dumps(order), encoding="utf-8")
         ranks = [

@@ -34,7 +34,7 @@ def align(reference: Sequence[str], hypothesis: Sequence[str]) -> list[Step]:
     """
     return [
         Step(_KINDS[kind], *pair)
-        for kind, start, stop, said_start, said_stop in Levenshtein.opcodes(*_numbered(reference, hypothesis))
+        for kind, start, stop, said_start, said_stop in Levenshtein.opcodes(*_numbered(reference, hypothesis)).as_list()
         for pair in zip_longest(reference[start:stop], hypothesis[said_start:said_stop], fillvalue="")
     ]
 

@@ -98,7 +98,7 @@ class Spool:
             with suppress(OSError):
                 os.utime(self._file(*chunk))
 
-    def drop(self, chunks: Iterable[tuple[str, Chunk]]) -> None:
+    def drop(self, chunks: Iterable[tuple[str, Chunk | None]]) -> None:
         if files := [Path(self._file(*chunk)) for chunk in chunks]:
             with suppress(OSError), self._room():
                 self._set_reserved(self._reserved() - sum(map(_remove, files)))

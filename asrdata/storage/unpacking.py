@@ -82,7 +82,7 @@ def damaged(path: str, cause: object) -> Damaged:
     return Damaged(f"{path} is truncated or damaged ({str(cause).splitlines()[0][:150].rstrip('.')}). Copy it again.")
 
 
-def decompressed(file: io.BufferedReader) -> BinaryIO:
+def decompressed(file: "io.BufferedReader[Any]") -> BinaryIO:
     """Return the file itself, unless it begins as gzip, bzip2 or xz does."""
     head = file.peek(8)
     return next((open_(file) for magic, open_ in _DECOMPRESSORS.items() if head.startswith(magic)), file)

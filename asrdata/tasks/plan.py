@@ -40,7 +40,8 @@ class MakePlans:
         job.settings.ignored |= {"trainer", "loader", "checkpoint", "resume", "ckpt_path"}
         rows = pipeline.rows("train")
         summary = announce(job, pipeline, ["train"], self.world_size)
-        figures, repeats, first, previous = [], [], None, None
+        repeats: list[Any] = []
+        figures, first, previous = [], None, None
         with (job.folder / "plan.jsonl").open("w", encoding="utf-8") as file:
             for epoch in range(max(self.epochs, 2)):  # mates need a second epoch
                 schedule = pipeline.planner.plan(epoch, self.world_size)

@@ -61,6 +61,7 @@ class SubwordTokenizer(Tokenizer):
                 f"characters and the special ids. Set it to at least {fewest}."
             )
         model = io.BytesIO()
+        settings: dict[str, Any] = self._settings | ({"user_defined_symbols": tags} if tags else {})
         sentencepiece.SentencePieceTrainer.train(
             sentence_iterator=iter([*sample, *sorted(characters - set("".join(sample)))]),
             model_writer=model,
@@ -75,8 +76,7 @@ class SubwordTokenizer(Tokenizer):
             max_sentence_length=1 << 24,
             num_threads=_TRAINING_THREADS,
             minloglevel=2,
-            **({"user_defined_symbols": tags} if tags else {}),
-            **self._settings,
+            **settings,
         )
         self._set_model(model.getvalue())
 

@@ -81,6 +81,6 @@ def _header(shard: Indexed, row: Row, chunk: Chunk) -> tuple[int, int]:
 
 def _label(shard: Indexed) -> str:
     """Name a shard the same wherever it is, and not as the `0000.parquet` of another split."""
-    first = next(read_index(shard.index), None)
+    first = next(read_index(shard.index_file), None)
     contents = [shard.stamp.size, first and first.size, first and first.rows[:1] and first.rows[0].record]
     return f"{name_of(shard.path).partition('.')[0]}-{fingerprint(contents)[:6]}"

@@ -30,7 +30,8 @@ def is_glob(path: str) -> bool:
 
 def glob(pattern: str) -> list[str]:
     """Return what matches, in natural order. `**` stands for any number of folders."""
-    folder, parts = pattern, []
+    folder = pattern
+    parts: list[str] = []
     while is_glob(folder) and parent_of(folder) != folder and not _is_literal(folder):
         folder, parts = parent_of(folder), [name_of(folder), *parts]
     return list(dict.fromkeys(_matches(folder, parts, 0)))

@@ -34,10 +34,10 @@ class Indexed(NamedTuple):
 
     path: str
     stamp: Stamp
-    index: Path
+    index_file: Path
 
     def rows(self) -> Iterator[tuple[Row, Chunk]]:
-        for run in read_index(self.index):
+        for run in read_index(self.index_file):
             chunk = Chunk(Shard(run.kind, *self.stamp, run.column), run.start, run.size, run.unpacked)
             for row in run.rows:
                 yield row, chunk

@@ -49,7 +49,7 @@ class TextPipeline(TokenizingPipeline[TextSplit]):
         key, texts = self._texts(entry)
         manifest = self._manifest_of(entry)
         tokens_key, styled = self._styled_texts(entry) if self._style_key(entry) else (key, texts)
-        numbered = self._lines(path, name) if path else enumerate(styled, 1)
+        numbered: Iterable[tuple[int, Any]] = self._lines(path, name) if path else enumerate(styled, 1)
         tokenized = tokenize(name, numbered, tokens_key, self.tokenizer, self.cache)
         if not len(tokenized):
             raise DataError(f"The split {name!r} is empty: {path} has no sentences.")
