@@ -24,7 +24,8 @@ def commands(page):
 def write_files(page, folder):
     """Each program and config in the manual starts with a comment that names its file."""
     for block in blocks(page, "python") + blocks(page, "yaml"):
-        (folder / re.match(r"# (\S+)\n", block)[1]).write_text(block)
+        (path := folder / re.match(r"# (\S+)\n", block)[1]).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(block)
 
 
 def printed(block):
