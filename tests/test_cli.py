@@ -180,5 +180,6 @@ def test_the_plan_page_keeps_text_as_text(small, tmp_path):
     )
     page = (tmp_path / "plan.html").read_text()
     assert "<script" not in page and "<b>" not in page and "&lt;script&gt;&amp;" in page
-    assert (page.count("<audio"), page.count("<img")) == (3, 6) and "filter.min_seconds=1" in page
+    # Two of the three examples drew another speed, and are played before and after.
+    assert (page.count("<audio"), page.count("<img")) == (5, 6) and "filter.min_seconds=1" in page
     assert page.count("src=") == page.count('src="data:')

@@ -39,7 +39,7 @@ from helpers import ROOT, TINY, cli, ids_of, job, run, write_manifest
         (["corpus._target_=no.such.Thing"], "cannot be imported"),
         (["corpus.root=${nowhere}"], "nowhere"),
         (["corpus=chain_egs"], "data=chain"),
-        (["cache_dir=/dev/null/cache"], "set cache_dir"),
+        (["cache_dir=/dev/null/cache"], "Set cache_dir"),
     ],
 )
 def test_a_mistake_names_its_key(overrides, cause):
@@ -54,7 +54,7 @@ def test_a_missing_key_takes_its_default():
 def test_an_exclusion_list_that_matches_nothing_is_named(small, tmp_path, capsys):
     for name, is_named in {"nobody": True, "train3": False}.items():
         job(tmp_path, *small, "task=plan", f"corpus.exclude=[{name}]")
-        assert ("none of its ids" in capsys.readouterr().out) == is_named
+        assert (f"has the id '{name}'" in capsys.readouterr().out) == is_named
 
 
 def test_a_mapping_needs_no_quoting(tmp_path):

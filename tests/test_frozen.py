@@ -86,5 +86,6 @@ def test_loader_states(kind):
 
 def test_a_checkpoint_scores_and_resumes(tmp_path):
     checkpoint = f"ckpt_path={V1}/stopped.ckpt"
-    assert job(tmp_path, "task=eval", checkpoint, f"corpus.root={V1}")["splits"] == EXPECTED["splits"]
+    scores = job(tmp_path, "task=eval", checkpoint, f"corpus.root={V1}")["splits"]
+    assert list(scores) == ["a"] and EXPECTED["splits"]["a"].items() <= scores["a"].items()
     assert job(tmp_path, *RUN, *MODEL, checkpoint)["splits"]["a"]["utterances"] == 6

@@ -173,6 +173,7 @@ def test_a_run_moves_between_a_server_and_a_local_copy(tmp_path, starts_remote):
         second.load_state_dict(state := json.loads(json.dumps(first.state_dict())))
         assert state["windowed"] == starts_remote and len(second) == len(unbroken)
         assert (taken + ids_of(second), ids_of(second)) == epochs
-        assert ids_of(loader(server.url, "batching=sequential"))[:5] == ["u000", "u006", "u012", "u018", "u001"]
+        in_order = ids_of(loader(server.url, "batching=sequential", "batching.batch_size=1"))
+        assert in_order[:5] == ["u000", "u006", "u012", "u018", "u001"]
         with pytest.raises(ResumeError, match="windowed"):
             loader(end, f"batching.windowed={not starts_remote}").load_state_dict(state)

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 
 from tqdm import tqdm
 
+# Where `lightning` is installed too, it takes over the logger through which `pytorch_lightning` advertises.
+_TALKATIVE = ("pytorch_lightning", "lightning_fabric", "lightning.pytorch.utilities.rank_zero", "httpx", "httpx2")
 _ADVICE = (
     ".*LeafSpec",
     "Total length of",
@@ -36,12 +38,10 @@ def logging_beside_progress_bars() -> Iterator[None]:
     handlers, level = root.handlers, root.level
     root.handlers = [*(h for h in handlers if isinstance(h, logging.FileHandler)), _AboveBars()]
     root.setLevel(min(level, logging.INFO))
-    for name in ("pytorch_lightning", "lightning_fabric", "httpx", "httpx2"):
+    for name in _TALKATIVE:
         logging.getLogger(name).setLevel(logging.WARNING)
-    was_raising, logging.raiseExceptions = (
-        logging.raiseExceptions,
-        False,
-    )  # on a full disk, each line would be a traceback
+    was_raising = logging.raiseExceptions
+    logging.raiseExceptions = False  # on a full disk, each line would be a traceback
     try:
         with warnings.catch_warnings():
             for advice in _ADVICE:

@@ -8,6 +8,7 @@ from asrdata.batching.plan import FILLER
 from asrdata.corpora import Demo, SnipsDemo
 from asrdata.corpora.corpus import HasRoot
 from asrdata.kinds.pipeline import Pipeline
+from asrdata.kinds.speech.rows import SpeechSplit
 from asrdata.runtime.console import aligned
 from asrdata.runtime.job import Job, global_rank
 from asrdata.runtime.plan_summary import amount_in, counted, describe_training
@@ -38,6 +39,8 @@ def summarize(pipeline: Pipeline, roles: Sequence[str], world_size: int) -> dict
     for role in roles:
         for split in pipeline.opened([role]):
             amount = amount_in(pipeline, split, role)
+            if isinstance(split, SpeechSplit) and (speakers := split.manifest.table.meta.get("speakers")):
+                amount += f", {counted(speakers, 'speakers')}"
             left_out = f"; {split.excluded:,} more are in corpus.exclude" if split.excluded else ""
             lines[f"{role} split" if split.name == role else f"{role} split {split.name}"] = (
                 f"{counted(len(split), pipeline.item_name)}{amount}{left_out}"

@@ -10,7 +10,8 @@ import sys
 
 def main(address, python, executable, *arguments):
     arguments = arguments[1:] if arguments[0] == "-u" else arguments
-    if arguments[0].startswith("-") and arguments[0] not in ("-m", "-c"):
+    is_known_by_pid = "submitit.local._local" in arguments
+    if is_known_by_pid or (arguments[0].startswith("-") and arguments[0] not in ("-m", "-c")):
         os.execv(python, [python, *arguments])
     files = [int(name) for name in os.listdir("/dev/fd") if os.path.lexists(f"/dev/fd/{name}")]  # noqa: PTH208
     order = {"arguments": arguments, "executable": executable, "files": files}
