@@ -1,5 +1,6 @@
 """The command line: one ordinary Hydra app."""
 
+import io
 import logging
 import math
 import os
@@ -84,6 +85,8 @@ def main() -> None:
     global _is_running
     _is_running = True
     calm_garbage_collector()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # or a line that the terminal's encoding lacks would be lost
+        sys.stdout.reconfigure(errors="backslashreplace")
     places = [place for place, word in enumerate(sys.argv) if place and "=" in word and not word.startswith("-")]
     for place in places:
         sys.argv[place] = sealed_override(sys.argv[place])

@@ -66,7 +66,7 @@ def load_files(train, *overrides, **splits):
 
 def run(*command, cwd=None, ok=True, env=None, timeout=300, extras=False, fresh=False):
     """Run Python: with the extras only if asked, and forked from one that has imported torch unless `fresh`."""
-    paths = {"PYTHONPATH": str(PROGRAMS)}
+    paths = {"PYTHONPATH": os.pathsep.join(filter(None, [str(PROGRAMS), os.environ.get("PYTHONPATH")]))}
     done = subprocess.run(
         [(real_python if fresh else forking_python)(extras), *map(str, command)],
         cwd=cwd,

@@ -183,3 +183,8 @@ def test_the_plan_page_keeps_text_as_text(small, tmp_path):
     # Two of the three examples drew another speed, and are played before and after.
     assert (page.count("<audio"), page.count("<img")) == (5, 6) and "filter.min_seconds=1" in page
     assert page.count("src=") == page.count('src="data:')
+
+
+def test_a_terminal_that_lacks_a_character_still_gets_the_summary(small, tmp_path):
+    done = cli(tmp_path, *small, "task=plan", "corpus.exclude=['été']", env={"PYTHONIOENCODING": "ascii"}, fresh=True)
+    assert r"has the id '\xe9t\xe9'" in done.stdout

@@ -1,6 +1,7 @@
 """A user's own module and Trainer, which record every batch. As a program it takes its options as JSON."""
 
 import functools
+import inspect
 import json
 import os
 import signal
@@ -89,7 +90,10 @@ composed = functools.cache(compose)  # composing takes longer than these runs do
 
 def fit(overrides, resume=None, trainer=None, **module):
     recorder = Recorder(**module)
-    new_trainer(**trainer or {}).fit(recorder, build_data(composed(*overrides)), ckpt_path=resume, weights_only=True)
+    safely = (
+        {"weights_only": True} if "weights_only" in inspect.signature(pl.Trainer.fit).parameters else {}
+    )  # from 2.6
+    new_trainer(**trainer or {}).fit(recorder, build_data(composed(*overrides)), ckpt_path=resume, **safely)
     return recorder.events
 
 
