@@ -16,8 +16,9 @@ lint: .venv/.installed-dev
 	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/mypy
 
+# The quick ones. docs/benchmarks.md names the others.
 benchmark: .venv/.installed-dev
-	for name in features batching stores text chain; do $(BIN)/python benchmarks/$$name.py || exit 1; done
+	for name in features acoustics stores shards batching windows startup text chain; do $(BIN)/python benchmarks/$$name.py || exit 1; done
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

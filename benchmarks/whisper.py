@@ -22,7 +22,7 @@ from asrdata.runtime.job import Job, run_job
 from measure import DATA, show, use_one_thread
 
 AN4 = ["experiment=whisper", "corpus=an4", f"corpus.root={DATA}/an4", "tokenizer.case=lower"]
-SHARES = [(0.2, 0.5), (0.0, 0.0), (0.0, 0.5), (0.2, 0.2)]  # of unpacked rows, and of rows with timestamps
+SHARES = [(0.15, 0.3), (0.0, 0.0), (0.0, 0.3), (0.3, 0.6)]  # of unpacked rows, and of rows with timestamps
 
 
 @contextmanager
@@ -118,8 +118,8 @@ def tuning() -> None:
 
 
 def defaults() -> None:
-    """The test split has no say. bfloat16 makes it affordable on a CPU that has it."""
-    short = ["corpus.test=[]", "trainer.max_epochs=1", "trainer.precision=bf16-mixed"]
+    """The test split has no say."""
+    short = ["corpus.test=[]", "trainer.max_epochs=1"]
     for unpacked, timed in SHARES:
         shares = [f"batching.unpacked_fraction={unpacked}", f"tokenizer.timestamps={timed}"]
         with job(*AN4, *short, *shares) as (result, folder, seconds):

@@ -66,9 +66,9 @@ class BytesFile(io.RawIOBase):
         return self._place
 
     def readinto(self, buffer: Any) -> int:
-        part = self._data[self._place : self._place + len(buffer)]
-        buffer[: len(part)] = part
-        if head := self._head[self._place : self._place + len(part)]:
+        piece = self._data[self._place : self._place + len(buffer)]
+        buffer[: len(piece)] = piece
+        if head := self._head[self._place : self._place + len(piece)]:
             buffer[: len(head)] = head
-        self._place += len(part)
-        return len(part)
+        self._place += len(piece)
+        return len(piece)

@@ -55,16 +55,16 @@ class Media:
         return 0
 
     def read(self, start: int, stop: int | None) -> np.ndarray:
-        parts, end = [np.empty((0, self.channels), np.float32)], start
+        pieces, end = [np.empty((0, self.channels), np.float32)], start
         for place, frame in self._placed(start):
             if place > end:
-                parts.append(np.zeros((place - end, self.channels), np.float32))
+                pieces.append(np.zeros((place - end, self.channels), np.float32))
             if place + frame.samples > end:
-                parts.append(_samples(frame)[max(end - place, 0) :])
+                pieces.append(_samples(frame)[max(end - place, 0) :])
                 end = place + frame.samples
             if stop is not None and end >= stop:
                 break
-        return np.concatenate(parts)[: None if stop is None else stop - start]
+        return np.concatenate(pieces)[: None if stop is None else stop - start]
 
     def _placed(self, start: int) -> Iterator[tuple[int, Any]]:
         """Yield each frame after the place of its first sample, from some way before `start` or the end."""

@@ -32,9 +32,9 @@ class An4:
         held_out = {speakers[(2 * n + 1) * len(speakers) // (2 * count)] for n in range(count) if speakers}
         return (utterance for utterance in utterances if (utterance.speaker in held_out) == (split == "dev"))
 
-    def _read_list(self, part: str) -> Iterator[Utterance]:
+    def _read_list(self, list_name: str) -> Iterator[Utterance]:
         root = find_root(self.root, "an4", ["an4"])
-        listing, transcripts = root / f"etc/an4_{part}.fileids", root / f"etc/an4_{part}.transcription"
+        listing, transcripts = root / f"etc/an4_{list_name}.fileids", root / f"etc/an4_{list_name}.transcription"
         if not listing.is_file():
             raise AbsentError(f"{listing} does not exist. Point corpus.root at the folder with etc/ and wav/.")
         entries = [PurePosixPath(line) for _, line in read_lines(listing)]

@@ -37,7 +37,7 @@ class Utterance:
     origin: str = ""  # the file and line, for messages
     id_is_file_name: bool = False  # so it may be prefixed with its folder where the name recurs
     span: tuple[int, int] | None = None  # the first byte and the size, where the audio is only part of `audio`
-    member: str = ""  # what that file calls the part
+    member: str = ""  # what that file calls those bytes
     chunk: Chunk | None = None  # set where that file is a shard
     is_command: bool = False  # `audio` is a shell command that prints audio
     frames: int = 0  # above 0, `audio` holds features, which the corpus's `read_features` returns

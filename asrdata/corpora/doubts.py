@@ -109,12 +109,12 @@ def _times(cell: object) -> tuple[float, ...]:
     if isinstance(cell, dict):
         cell = list(cell.values())
     if isinstance(cell, list):
-        parts = cell if len(cell) == 2 else []
+        edges = cell if len(cell) == 2 else []
     elif parse_time(cell) or not (pair := _RANGE.fullmatch(str(cell)[:60].strip())):
-        parts = [cell]
+        edges = [cell]
     else:
-        parts = list(pair.groups())
-    times = [parse_time(part) or parse_time(f"{part}.0") or parse_time(str(part).rstrip("ms ")) for part in parts]
+        edges = list(pair.groups())
+    times = [parse_time(edge) or parse_time(f"{edge}.0") or parse_time(str(edge).rstrip("ms ")) for edge in edges]
     return tuple(time.value for time in times if time) if all(times) else ()
 
 

@@ -54,15 +54,15 @@ class LhotseCuts:
         if source is None or source["type"] not in ("file", "url"):
             raise refuse(f"has no audio file for channel {channel}. Export it with save_audios().")
         supervisions = sorted(cut.get("supervisions") or (), key=lambda supervision: supervision["start"])
-        for part in supervisions:
-            if part["start"] < -_EDGE_SECONDS or part["start"] + part["duration"] > duration + _EDGE_SECONDS:
+        for one in supervisions:
+            if one["start"] < -_EDGE_SECONDS or one["start"] + one["duration"] > duration + _EDGE_SECONDS:
                 raise refuse("has a supervision that runs past its edge. Use trim_to_supervisions().")
-        texts = [part["text"] for part in supervisions if part.get("text") is not None]
+        texts = [one["text"] for one in supervisions if one.get("text") is not None]
         columns: dict[str, Any] = {}
-        for part in reversed(supervisions):  # the first has the say, as for the speaker
-            columns |= ({"gender": part["gender"]} if part.get("gender") else {}) | (part.get("custom") or {})
+        for one in reversed(supervisions):  # the first has the say, as for the speaker
+            columns |= ({"gender": one["gender"]} if one.get("gender") else {}) | (one.get("custom") or {})
         columns |= cut.get("custom") or {}
-        languages = [part.get("language") for part in supervisions] + [columns.pop(name, "") for name in _LANGUAGE]
+        languages = [one.get("language") for one in supervisions] + [columns.pop(name, "") for name in _LANGUAGE]
         return Utterance(
             id=str(cut["id"]),
             audio=joined(self.root, source["source"] if is_url(source["source"]) else str(Path(source["source"]))),

@@ -58,9 +58,9 @@ class Listing:
             if utterance.id_is_file_name:
                 folder = bare(str(utterance.audio)).replace("\\", "/").rpartition("/")[0]
                 if first_folder.setdefault(hash(utterance.id), hash(folder)) != hash(folder):
-                    parts = [part for part in folder.split("/") if part not in ("", ".")]
-                    for depth in range(1, len(parts) + 1):
-                        name = "/".join([*parts[-depth:], utterance.id])
+                    folders = [step for step in folder.split("/") if step not in ("", ".")]
+                    for depth in range(1, len(folders) + 1):
+                        name = "/".join([*folders[-depth:], utterance.id])
                         if first_folder.setdefault(hash(name), hash(folder)) == hash(folder):
                             utterance.id = name
                             break

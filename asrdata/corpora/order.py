@@ -1,4 +1,4 @@
-"""The manifest's columns that follow from the order of its rows, worked out a part at a time."""
+"""The manifest's columns that follow from the order of its rows, worked out a block at a time."""
 
 from collections.abc import Iterable, Iterator
 
@@ -32,10 +32,10 @@ class Seen:
         return marks
 
 
-def with_order_columns(parts: Iterable[Columns]) -> Iterator[Columns]:
+def with_order_columns(blocks: Iterable[Columns]) -> Iterator[Columns]:
     """Add `is_first_of_file`, and `chunks`, which numbers each run of rows that lie in one chunk."""
     files, count, previous = Seen(), 0, (-1, -1)
-    for columns in parts:
+    for columns in blocks:
         paths = columns["paths"]
         assert isinstance(paths, Ragged)
         if not len(paths):

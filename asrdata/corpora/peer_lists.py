@@ -86,7 +86,7 @@ def unnested(record: Mapping[str, Any], layout: Layout, options: ColumnOptions) 
     segments = record.get("segments")
     if "text" in layout.fields or not segments or not isinstance(segments, list):
         return [record]
-    if not all(isinstance(part, dict) and "offset" in options.layout(part).fields for part in segments):
+    if not all(isinstance(segment, dict) and "offset" in options.layout(segment).fields for segment in segments):
         return [record]
     own = {"segments", *(layout.fields.get(field) for field in ("id", "duration"))}
-    return [{name: value for name, value in record.items() if name not in own} | part for part in segments]
+    return [{name: value for name, value in record.items() if name not in own} | segment for segment in segments]

@@ -112,7 +112,7 @@ def listed_rows(listing: Listing, cache: Cache, text_only: bool) -> Manifest:
     notes = _Notes()
     checked = _checked(listing.utterances(excluded.append, warnings.append), listing, text_only, notes)
     shards: dict[tuple[str, Shard], int] = {}
-    parts: Iterable[Columns] = (to_columns(some, shards) for some in chunks(checked, _CHUNK_ROWS))
+    blocks: Iterable[Columns] = (to_columns(some, shards) for some in chunks(checked, _CHUNK_ROWS))
 
     def meta() -> dict[str, object]:
         return {
@@ -135,11 +135,11 @@ def listed_rows(listing: Listing, cache: Cache, text_only: bool) -> Manifest:
         kept_in = corpus.index_dir if isinstance(corpus, KeepsIndexes) else None
         key: object = [_LAYOUT, settings_of(corpus), code_digest(corpus), sources, options, kept_in]
     else:
-        parts = list(parts)
-        key = [_LAYOUT, [fingerprint(*_arrays(columns.values())) for columns in parts], meta()]
+        blocks = list(blocks)
+        key = [_LAYOUT, [fingerprint(*_arrays(columns.values())) for columns in blocks], meta()]
 
     def build(folder: Path) -> None:
-        write_manifest(folder, parts, meta)
+        write_manifest(folder, blocks, meta)
         manifest = Manifest(Table(folder))
         if (row := first_duplicate(manifest.id_hashes)) is not None:
             name = manifest.ids.text(row)
@@ -196,10 +196,10 @@ def _map_requests(function: Callable[[int], float], rows: np.ndarray, label: str
         yield from progress(results, label, total=len(rows))
 
 
-def write_manifest(folder: Path, parts: Iterable[Columns], meta: Callable[[], dict[str, object]]) -> None:
+def write_manifest(folder: Path, blocks: Iterable[Columns], meta: Callable[[], dict[str, object]]) -> None:
     """Write the rows as a manifest's table, with its fingerprint and the columns that depend on the rows' order."""
     with TableWriter(folder) as writer:
-        for columns in with_order_columns(parts):
+        for columns in with_order_columns(blocks):
             writer.append(columns)
         writer.finish(**meta())
         written = Manifest(Table(folder))

@@ -58,7 +58,7 @@ def write_subset(
         "speakers": 0,
     }
 
-    def parts() -> Iterator[Columns]:
+    def blocks() -> Iterator[Columns]:
         speakers, done = Seen(), 0
         for (number, rows), first_shard in zip(pieces.items(), first_shards, strict=False):
             columns = _all_columns(manifests[number])
@@ -73,7 +73,7 @@ def write_subset(
                     "whole_rows": some.astype(np.int64),
                 }
 
-    write_manifest(folder, parts(), lambda: meta)
+    write_manifest(folder, blocks(), lambda: meta)
     subset = Manifest(Table(folder))
     if (row := first_duplicate(subset.id_hashes)) is not None:
         raise DataError(

@@ -45,12 +45,12 @@ def read_matrix(cursor: Cursor) -> Matrix:
 
 def parse_range(text: str, shape: tuple[int, int]) -> tuple[slice, slice]:
     """Turn an scp's `[r0:r1,c0:c1]`, both ends included, into slices."""
-    parts = [*text.strip("[]").replace(" ", "").split(","), ""]
+    spans = [*text.strip("[]").replace(" ", "").split(","), ""]
     slices = []
     # Kaldi lets a range end up to three rows late, because segment times are rounded.
-    for part, size, slack in zip(parts, shape, (3, 0), strict=False):
-        ends = numbers(part.split(":"), np.int64).tolist() if part.strip(":") else [0, size - 1]
-        if len(parts) > 3 or len(ends) != 2 or not (ends[0] <= ends[1] < size + slack and ends[0] < size):
+    for span, size, slack in zip(spans, shape, (3, 0), strict=False):
+        ends = numbers(span.split(":"), np.int64).tolist() if span.strip(":") else [0, size - 1]
+        if len(spans) > 3 or len(ends) != 2 or not (ends[0] <= ends[1] < size + slack and ends[0] < size):
             raise Damaged(f"the range {text} does not fit a {shape[0]} x {shape[1]} matrix")
         slices.append(slice(ends[0], min(ends[1] + 1, size)))
     return slices[0], slices[1]

@@ -48,9 +48,9 @@ class Totals(Metric):
             self.totals = self.totals + real.reshape(-1, len(self.names)).sum(0).to(self.totals.device)
 
 
-def ratio(part: torch.Tensor, whole: torch.Tensor) -> torch.Tensor:
+def ratio(count: torch.Tensor, whole: torch.Tensor) -> torch.Tensor:
     """NaN where there is nothing to divide by."""
-    return torch.where(whole != 0, part.double() / whole, math.nan)
+    return torch.where(whole != 0, count.double() / whole, math.nan)
 
 
 def quanta(value: float) -> int:

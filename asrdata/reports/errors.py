@@ -53,7 +53,7 @@ def write_errors_page(
         for name in opened
         if name in splits
     ]
-    notes = conditions(result) + (["The audio here is as recorded."] if result.get("degraded") else [])
+    notes = conditions(result) + ["This page plays it as it was recorded."] * bool(result.get("degraded"))
     write_page(folder / "errors.html", "errors.html", sections=sections, notes=notes)
 
 

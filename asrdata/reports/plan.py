@@ -40,7 +40,7 @@ def write_plan_page(
         "plan.html",
         figures=figures,
         summary=summary,
-        lengths=_lengths(plan, unit, pipeline.item_name),
+        lengths=_lengths(plan, unit, pipeline.item_name if plan.items.packs is None else "packed rows"),
         batches=_batches(plan, unit),
         windows=_windows(plan, rows, window_seconds) if window_seconds else None,
         costs=_costs(plan, unit),

@@ -22,8 +22,8 @@ def build_loggers(job: Job, run_id: str | None) -> list[Logger]:
         job.settings.ignored |= {f"logger.{key}" for key in section}
         return loggers
     target, ours = find_target(section, "logger"), {}
-    parts = job.folder.absolute().parts
-    name = "_".join(parts[-3:] if parts[-4:-3] == ("outputs",) else parts[-2:])
+    folders = job.folder.absolute().parts
+    name = "_".join(folders[-3:] if folders[-4:-3] == ("outputs",) else folders[-2:])
     if target is TensorBoardLogger:
         import_extra("tensorboard", "tensorboard")
         ours = {"save_dir": str(job.folder), "name": "tensorboard", "version": name if "save_dir" in section else ""}

@@ -22,7 +22,7 @@ class Shard(NamedTuple):
 
 
 class Chunk(NamedTuple):
-    """The part of a shard that is fetched at once."""
+    """The stretch of a shard that is fetched at once."""
 
     shard: Shard
     start: int  # its first byte or, in Parquet, the number of its row group

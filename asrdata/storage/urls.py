@@ -89,7 +89,7 @@ def bare(path: str | Path) -> str:
 
 
 def name_of(path: str | Path) -> str:
-    """Return the last part of a path or URL."""
+    """Return the last name in a path or URL."""
     if not is_url(path):
         return Path(path).name
     name = bare(path).rstrip("/").rpartition("/")[2]
@@ -117,11 +117,11 @@ def joined(folder: str | Path | None, entry: str) -> str:
         return joined(joined(None, str(folder)), entry)
     address, query = _split_query(sealed(str(folder)))
     address = address.rstrip("/")
-    for part in entry.split("/"):
-        if part == ".." and address.count("/") > 2:
+    for step in entry.split("/"):
+        if step == ".." and address.count("/") > 2:
             address = address.rpartition("/")[0]
-        elif part not in ("", "."):
-            address += f"/{part}"
+        elif step not in ("", "."):
+            address += f"/{step}"
     return sealed(f"{address}?{query}" if query and "?" not in entry else address)
 
 

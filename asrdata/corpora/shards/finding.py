@@ -96,9 +96,9 @@ def _one_split(folder: str, files: list[tuple[str, ...]], suffixes: tuple[str, .
         series.setdefault((*names[:-1], numbered["stem"] if numbered else stem), []).append(numbered)
     are_splits = any(key[-1] in _SPLIT_WORDS or (some[0] and some[0]["total"]) for key, some in series.items())
     if len({key[:-1] for key in series}) > 1 or (len(series) > 1 and are_splits):
-        parts = ["/".join(filter(None, key)) for key in series]
+        choices = ["/".join(filter(None, key)) for key in series]
         raise ConfigError(
-            f"{folder} holds several splits or configurations: {', '.join(parts[:12])}. Name one, as {parts[0]}, "
+            f"{folder} holds several splits or configurations: {', '.join(choices[:12])}. Name one, as {choices[0]}, "
             "or take them all with a glob."
         )
     for key, some in series.items():

@@ -135,9 +135,9 @@ class _Columns:
             features = {name: feature for name, feature in described.items() if isinstance(feature, dict)}
         self.audio = _audio_column(options, schema, features, path)
         kind = schema.field(self.audio).type
-        parts = {part.name: part.type for part in kind} if kind.num_fields else {}
-        self.bytes_leaf = f"{self.audio}.bytes" if "bytes" in parts else self.audio if _has_bytes(kind) else ""
-        self.path_leaf = [f"{self.audio}.path"] if "path" in parts else [self.audio] * (not self.bytes_leaf)
+        children = {child.name: child.type for child in kind} if kind.num_fields else {}
+        self.bytes_leaf = f"{self.audio}.bytes" if "bytes" in children else self.audio if _has_bytes(kind) else ""
+        self.path_leaf = [f"{self.audio}.path"] if "path" in children else [self.audio] * (not self.bytes_leaf)
         self.light = [field.name for field in schema if field.name != self.audio and not _is_heavy(field.type)]
         self._labels = {
             name: dict(enumerate(feature.get("names") or ()))
@@ -187,8 +187,8 @@ def _audio_column(options: Parquet, schema: Any, features: dict[str, Any], path:
 
 def _may_be_audio(kind: Any) -> bool:
     if str(kind).startswith("struct"):
-        parts = {part.name for part in kind}
-        return "bytes" in parts or parts == {"path"}
+        children = {child.name for child in kind}
+        return "bytes" in children or children == {"path"}
     return not kind.num_fields and ("binary" in str(kind) or "string" in str(kind))
 
 

@@ -31,10 +31,10 @@ def is_glob(path: str) -> bool:
 def glob(pattern: str) -> list[str]:
     """Return what matches, in natural order. `**` stands for any number of folders."""
     folder = pattern
-    parts: list[str] = []
+    levels: list[str] = []
     while is_glob(folder) and parent_of(folder) != folder and not _is_literal(folder):
-        folder, parts = parent_of(folder), [name_of(folder), *parts]
-    return list(dict.fromkeys(_matches(folder, parts, 0)))
+        folder, levels = parent_of(folder), [name_of(folder), *levels]
+    return list(dict.fromkeys(_matches(folder, levels, 0)))
 
 
 def files_below(folder: str, depth: int) -> Iterator[tuple[str, ...]]:
@@ -56,19 +56,19 @@ def _is_literal(path: str) -> bool:
     return "://" not in path and bool(children(path))
 
 
-def _matches(folder: str, parts: list[str], depth: int) -> Iterator[str]:
-    if not parts:
+def _matches(folder: str, levels: list[str], depth: int) -> Iterator[str]:
+    if not levels:
         yield folder
         return
     if depth > MAX_DEPTH:
         raise DataError(f"{folder} is nested over {MAX_DEPTH} folders deep. Is a link looping?")
-    if parts[0] == "**":
-        yield from _matches(folder, parts[1:] or ["*"], depth)
+    if levels[0] == "**":
+        yield from _matches(folder, levels[1:] or ["*"], depth)
     for name, is_folder in sorted(children(folder).items(), key=lambda item: natural(item[0])):
-        if parts[0] == "**" and is_folder:
-            yield from _matches(joined(folder, f"./{name}"), parts, depth + 1)
-        elif parts[0] != "**" and fnmatchcase(name, parts[0]) and (is_folder or len(parts) == 1):
-            yield from _matches(joined(folder, f"./{name}"), parts[1:], depth + 1)
+        if levels[0] == "**" and is_folder:
+            yield from _matches(joined(folder, f"./{name}"), levels, depth + 1)
+        elif levels[0] != "**" and fnmatchcase(name, levels[0]) and (is_folder or len(levels) == 1):
+            yield from _matches(joined(folder, f"./{name}"), levels[1:], depth + 1)
 
 
 def _choices(inside: str, pattern: str) -> list[str]:
