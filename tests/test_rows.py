@@ -83,6 +83,11 @@ def test_doubtful_times_stop(folder, header, first, second, cause):
         read(folder, two_segments(header, first, second))
 
 
+def test_dur_ends_a_segment(folder):
+    rows = read(folder, two_segments("start,dur_ms", "0.5,2000", "4.0,3000"))
+    assert [(row.offset, row.duration) for row in rows] == [(0.5, 2), (4, 3)]
+
+
 def test_a_fraction_in_a_later_row_shows_the_unit(folder):
     assert [row.offset for row in read(folder, two_segments("start,end", "1,3", "4.5,7"))] == [1, 4.5]
 
