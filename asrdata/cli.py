@@ -17,7 +17,7 @@ from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from asrdata.config.chosen import chosen_keys, override_keys
+from asrdata.config.chosen import chosen_keys, origins_matter, override_keys
 from asrdata.config.secrecy import scrub, sealed_override, share_secrets
 from asrdata.config.settings import config_groups, packaged_choices, resolve
 from asrdata.errors import AsrDataError
@@ -48,8 +48,10 @@ def _app(config: DictConfig) -> float | None:
     scrub(*folder.glob(f"{run.output_subdir}/*.yaml"))
     try:
         loader: Any = GlobalHydra.instance().config_loader()
-        chosen = chosen_keys(loader, run.job.config_name, run.overrides.task)
-        settings = resolve(config, override_keys(run.overrides.task), Path(run.runtime.cwd), chosen)
+        name, overrides = run.job.config_name, run.overrides.task
+        is_needed = origins_matter(loader, name, [*overrides, *run.overrides.hydra])
+        chosen = chosen_keys(loader, name, overrides) if is_needed else ()
+        settings = resolve(config, override_keys(overrides), Path(run.runtime.cwd), chosen)
         share_secrets()
         objective = run_job(Job(settings, folder))
         return math.inf if objective is None and run.mode == RunMode.MULTIRUN else objective

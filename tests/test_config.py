@@ -142,3 +142,19 @@ def test_the_data_layer_imports_no_hydra_and_no_recipe():
 )
 def test_the_recipe_takes_other_features(small, tmp_path, overrides):
     assert job(tmp_path, *small, *TINY, *overrides)["splits"]["dev"]["utterances"] == 7
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        "seed=3 experiment=an4 corpus.train=[a,b] tokenizer=subword +trainer.min_steps=2 ~batching.order",
+        "batching=bucket batching=sorted ++recipe.width=4 cache_dir=${corpus.root} corpus.root=x",
+        "filter.where={accent:[us]} experiment=whisper tokenizer.language=de loader={num_workers:2}",
+    ],
+)
+def test_choices_that_are_composed_once_give_what_hydra_does(tmp_path, overrides):
+    by_hydra = compose(*overrides.split(), config_dir=tmp_path).values
+    for _ in range(2):
+        values = compose(*overrides.split()).values
+        assert values == by_hydra
+        values["augment"]["speeds"].clear()

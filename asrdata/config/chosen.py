@@ -12,6 +12,13 @@ def override_keys(overrides: Sequence[str]) -> list[str]:
     return [override.partition("=")[0].lstrip("+~") for override in overrides]
 
 
+def origins_matter(loader: ConfigLoaderImpl, config_name: str | None, overrides: Sequence[str]) -> bool:
+    """Only another's class, or another's config files, make it matter where a value came from."""
+    has_other_files = any(source.provider not in ("hydra", "main", "schema") for source in loader.get_sources())
+    is_ours = config_name == "config" and any(source.path == "asrdata.conf" for source in loader.get_sources())
+    return has_other_files or not is_ours or any("_target_" in text or "searchpath" in text for text in overrides)
+
+
 def chosen_keys(loader: ConfigLoaderImpl, config_name: str | None, overrides: Sequence[str]) -> set[str]:
     """Return the keys of the user's own config files, and of those of asrdata's that an override names."""
     named = set(override_keys(overrides))

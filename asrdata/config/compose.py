@@ -1,7 +1,9 @@
 """`asrdata.load`: Hydra's composition without Hydra's global state."""
 
+import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,13 +12,14 @@ from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.utils import setup_globals
 from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig, ListConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
-from asrdata.config.chosen import chosen_keys, override_keys
+from asrdata.config.chosen import chosen_keys, origins_matter, override_keys
 from asrdata.config.settings import (
     OBJECT,
     Settings,
@@ -32,6 +35,7 @@ from asrdata.errors import ConfigError
 if TYPE_CHECKING:
     from asrdata.datamodules import DataModule
 
+_CHOICE = re.compile(r"\w+=\w+")
 _OF_THE_COMMAND_LINE = {"task", "recipe", "trainer", "logger", "checkpoint", "scoring", "ckpt_path", "resume.dir"}
 _COMPONENTS = {
     "corpus",
@@ -90,16 +94,12 @@ def compose(*overrides: str | Mapping[str, Any], config_dir: str | Path | None =
     setup_globals()
     loader = ConfigLoaderImpl(_search_path(config_dir, working_dir))
     try:
-        config = loader.load_configuration("config", texts, RunMode.RUN, from_shell=False)
-        with open_dict(config):
-            del config["hydra"]
+        config = _packaged_config(loader, texts) if config_dir is None else _config(loader, texts)
         for key, value in values.items():
             OmegaConf.update(config, key, literal(_without_objects(value)), merge=False, force_add=True)
     except (HydraException, OmegaConfBaseException, ValueError) as error:
         raise ConfigError(str(error).partition("\nConfig search path")[0].strip()) from None
-    # Only another's class, or another folder, makes it matter where a value came from.
-    is_plain = config_dir is None and not any("_target_" in key for key in (*texts, *values))
-    chosen = () if is_plain else chosen_keys(loader, "config", texts)
+    chosen = chosen_keys(loader, "config", texts) if origins_matter(loader, "config", [*texts, *values]) else ()
     settings = resolve(config, [*override_keys(texts), *values], working_dir, chosen)
     settings.objects = objects
     for key, value in values.items():
@@ -110,6 +110,33 @@ def compose(*overrides: str | Mapping[str, Any], config_dir: str | Path | None =
                 section = section[group]
             section[name] = _with_objects(section[name], value)
     return settings
+
+
+def _config(loader: ConfigLoaderImpl, overrides: Sequence[str]) -> DictConfig:
+    config = loader.load_configuration("config", list(overrides), RunMode.RUN, from_shell=False)
+    with open_dict(config):
+        del config["hydra"]
+    return config
+
+
+def _packaged_config(loader: ConfigLoaderImpl, overrides: Sequence[str]) -> DictConfig:
+    """Reading and merging the files is most of `load`'s time, so each set of choices is composed only once."""
+    choices = tuple(text for text in overrides if _CHOICE.fullmatch(text) and text.partition("=")[0] in config_groups())
+    keys = OverridesParser.create().parse_overrides([text for text in overrides if text not in choices])
+    for key in keys:
+        name = key.key_or_group
+        if key.is_sweep_override() or name in config_groups() or name.partition(".")[0] not in top_level_keys():
+            return _config(loader, overrides)
+    config = OmegaConf.create(_composed(choices))
+    OmegaConf.set_struct(config, True)
+    loader._apply_overrides_to_config(keys, config)
+    return config
+
+
+@lru_cache(256)
+def _composed(overrides: tuple[str, ...]) -> dict[str, Any]:
+    values: Any = OmegaConf.to_container(_config(ConfigLoaderImpl(_search_path(None, Path())), overrides))
+    return values
 
 
 def _search_path(config_dir: str | Path | None, working_dir: Path) -> Any:

@@ -88,8 +88,9 @@ class ColumnOptions:
         fields = {field: matches[0] for field, matches in found.items() if matches}
         if "offset" in present and len(found["offset"]) > 1 and "duration" in fields and not self.end_column:
             fields.pop("end", None)  # it ends the other start, which tells where the audio once came from
-        if fields.keys() & set(TIME_FIELDS) == {"offset"} and not self.duration_column:  # or it would run to the end
-            fields |= {"duration": present[name] for name in _with_units("dur") if name in present}
+        short = [present[name] for name in _with_units("dur") if name in present]
+        if short and fields.keys() & set(TIME_FIELDS) == {"offset"} and not self.duration_column:
+            fields["duration"] = short[0]  # or the segment would run to the end
         if not self.id_column and {"key", "wav", "txt"} <= present.keys():  # WeNet's
             fields.setdefault("id", present["key"])
         endings = {field: column_key(fields[field]).rpartition("_")[2] for field in TIME_FIELDS if field in fields}

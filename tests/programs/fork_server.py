@@ -18,6 +18,7 @@ import sys
 from pathlib import Path
 
 PRELOADED = ["torch", "torch._dynamo", "pytorch_lightning", "torchmetrics", "numba", "soundfile", "jinja2"]
+PRELOADED += ["hydra", "filelock", "miniaudio", "rapidfuzz", "sentencepiece", "soxr", "tabulate"]
 MOST_FILES = 250
 
 
@@ -29,6 +30,7 @@ def serve(address, modules):
     gc.disable()
     for name in modules:
         importlib.import_module(name)
+    sys.modules["numba"].njit(lambda: 0)()  # its first use takes a third of a second
     gc.freeze()
     gc.set_threshold(50_000)
     gc.enable()
@@ -83,6 +85,7 @@ def become(order):
     os.environ.clear()
     os.environ.update(order["environment"])
     sys.executable = order["executable"]
+    sys.stdout = os.fdopen(1, "w", buffering=1, closefd=False)  # the server's may have been a file, which seeks
     np.random.seed()
     torch.seed()
     torch.set_num_threads(int(os.environ.get("OMP_NUM_THREADS", os.cpu_count())))
