@@ -134,7 +134,7 @@ def test_a_signed_url_is_written_nowhere(small, tmp_path):
 
 def test_the_data_layer_imports_no_hydra_and_no_recipe():
     program = "import sys, asrdata.datamodules; assert not {'hydra', 'asrdata.recipes'} & set(sys.modules)"
-    assert run("-c", program).returncode == 0
+    assert run("-c", program, fresh=True).returncode == 0
 
 
 @pytest.mark.parametrize(
