@@ -22,10 +22,12 @@ def reverberate(wave: np.ndarray, response: np.ndarray) -> np.ndarray:
 
 
 def add_noise(wave: np.ndarray, noise: np.ndarray, snr_db: float) -> np.ndarray:
-    """`noise` is as long as the wave and not silent. Nothing is clipped, as that would change the ratio."""
-    from asrdata.augment.kernels import energy, scaled_sum
+    """`noise` is as long as the wave, not silent, and overwritten. Nothing is clipped: that would change the ratio."""
+    from asrdata.augment.kernels import energy, scale_and_add
 
-    return scaled_sum(wave, noise, np.float32((energy(wave) / energy(noise)) ** 0.5 * 10 ** (-snr_db / 20)))
+    mixed = np.require(noise, np.float32, "CW")
+    scale_and_add(mixed, np.float32((energy(wave) / energy(noise)) ** 0.5 * 10 ** (-snr_db / 20)), wave)
+    return mixed
 
 
 def telephone(wave: np.ndarray, rate: int) -> np.ndarray:

@@ -10,7 +10,7 @@ from numba import njit
 
 _kernel = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 _BLOCK = 2048  # samples; each FFT covers two blocks
-_TILE_BLOCKS = 24  # transformed at once, which keeps them in the processor's cache
+_TILE_BLOCKS = 160  # transformed at once: each call to torch's FFT makes its plan anew
 
 
 @_kernel
@@ -22,11 +22,9 @@ def energy(wave: np.ndarray) -> float:
 
 
 @_kernel
-def scaled_sum(wave: np.ndarray, other: np.ndarray, scale: np.float32) -> np.ndarray:
-    out = np.empty_like(wave)
-    for i in range(len(wave)):
-        out[i] = wave[i] + scale * other[i]
-    return out
+def scale_and_add(values: np.ndarray, scale: np.float32, other: np.ndarray) -> None:
+    for i in range(len(values)):
+        values[i] = scale * values[i] + other[i]
 
 
 def convolve(wave: np.ndarray, response: np.ndarray, start: int) -> np.ndarray:
@@ -36,8 +34,8 @@ def convolve(wave: np.ndarray, response: np.ndarray, start: int) -> np.ndarray:
     for piece, taps in enumerate(padded):
         some = response[piece * _BLOCK : (piece + 1) * _BLOCK]
         taps[: len(some)] = some
-    filters = _spectra(torch.from_numpy(padded)).reshape(pieces, -1, 2).swapaxes(1, 2) / np.float32(2 * _BLOCK)
-    filters = np.ascontiguousarray(filters)
+    filters = np.ascontiguousarray(_spectra(torch.from_numpy(padded)).reshape(pieces, -1, 2).swapaxes(1, 2))
+    filters *= np.float32(1 / (2 * _BLOCK))
     recent, sums = np.empty_like(filters), np.empty_like(filters[0])
     line = np.empty((blocks + 1) * _BLOCK, np.float32)
     line[:_BLOCK], line[_BLOCK : _BLOCK + len(wave)], line[_BLOCK + len(wave) :] = 0, wave, 0
