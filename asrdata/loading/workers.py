@@ -2,7 +2,11 @@
 
 import os
 import signal
+import sys
 import threading
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 
 def leave_signals_to_parent(worker: int) -> None:
@@ -10,12 +14,19 @@ def leave_signals_to_parent(worker: int) -> None:
 
     They still end when their parent tells them to, or has ended.
     """
+    sys.excepthook = partial(_unless_hung_up, sys.excepthook)
     if not hasattr(signal, "sigwaitinfo"):
         return
     for number in (signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
     threading.Thread(target=_obey, args=[os.getppid()], daemon=True).start()
+
+
+def _unless_hung_up(report: Callable[..., object], kind: type[BaseException], *details: Any) -> None:
+    """The thread that hands a batch over reports here when the rank is killed just then, which is no fault of its."""
+    if not issubclass(kind, ConnectionError | EOFError):
+        report(kind, *details)
 
 
 def _obey(parent: int) -> None:
