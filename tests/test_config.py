@@ -118,7 +118,7 @@ def test_planning_and_checking_import_no_torch(small, tmp_path, task):
     options = [*small, "tokenizer=subword", "augment=full", "features.normalize=global"]
     done = run("-X", "importtime", "-m", "asrdata", *task, *options, cwd=tmp_path, fresh=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "asrdata.cli" in imported and not imported & {"torch", "pytorch_lightning", "lightning"}
+    assert "asrdata.cli" in imported and not imported & {"torch", "pytorch_lightning", "lightning", "numba"}
 
 
 def test_a_signed_url_is_written_nowhere(small, tmp_path):

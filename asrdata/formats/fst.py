@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from numba import njit
 
+from asrdata.formats.compiling import compiled
 from asrdata.formats.kaldi_io import Cursor, Damaged, numbers, open_archive, reading
 
 _MAGIC = 2125659606
@@ -29,7 +29,7 @@ class Fst:
             raise Damaged("an arc leads out of its graph, or has no label")
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _arcs_fit(arcs: np.ndarray, states: int) -> bool:
     fit = True
     for arc in range(len(arcs)):
@@ -65,7 +65,7 @@ def _read_compact(cursor: Cursor, start: int, states: int) -> Fst:
     return Fst(start, *_split_entries(offsets, entries, entries.view(np.float32)))
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _split_entries(offsets: np.ndarray, entries: np.ndarray, floats: np.ndarray) -> tuple[np.ndarray, ...]:
     """An entry is (label, cost, target). With the label -1 it is no arc, and gives the state's final cost."""
     arcs, costs = np.empty((len(entries), 3), np.int32), np.empty(len(entries), np.float32)

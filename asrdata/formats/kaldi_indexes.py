@@ -1,8 +1,8 @@
 """nnet3's lists of indexes: (sequence, time, spare) for each row of an input or output."""
 
 import numpy as np
-from numba import njit
 
+from asrdata.formats.compiling import compiled
 from asrdata.formats.kaldi_io import Cursor, Damaged
 from asrdata.formats.kaldi_matrix import Matrix
 
@@ -27,7 +27,7 @@ def read_indexes(cursor: Cursor) -> Matrix:
     return Matrix((count, 3), lambda chosen: _decode(data, count)[chosen])
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _size(data: np.ndarray, count: int) -> int:
     """Return the bytes that `count` entries take, or -1."""
     place = 0
@@ -45,22 +45,21 @@ def _size(data: np.ndarray, count: int) -> int:
     return place
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _decode(data: np.ndarray, count: int) -> np.ndarray:
     """For bytes that `_size` has accepted."""
+
+    def int32_at(place: int) -> int:
+        low = (data[place] & 0xFF) | (data[place + 1] & 0xFF) << 8 | (data[place + 2] & 0xFF) << 16
+        return low | data[place + 3] << 24
+
     out = np.empty((count, 3), np.int32)
     n = t = x = place = 0
     for row in range(count):
         if data[place] == _ESCAPE:
-            n, t, x = _int32_at(data, place + 2), _int32_at(data, place + 7), _int32_at(data, place + 12)
+            n, t, x = int32_at(place + 2), int32_at(place + 7), int32_at(place + 12)
             place += 16
         else:
             t, place = t + data[place], place + 1
         out[row, 0], out[row, 1], out[row, 2] = n, t, x
     return out
-
-
-@njit(cache=True, nogil=True, inline="always")
-def _int32_at(data: np.ndarray, place: int) -> int:
-    low = (data[place] & 0xFF) | (data[place + 1] & 0xFF) << 8 | (data[place + 2] & 0xFF) << 16
-    return low | data[place + 3] << 24

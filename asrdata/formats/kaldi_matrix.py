@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from numba import njit
 
+from asrdata.formats.compiling import compiled
 from asrdata.formats.kaldi_io import Cursor, Damaged, numbers
 
 MAX_DENSE_VALUES = 1 << 24  # of a sparse matrix, whose dense size the file's size does not bound
@@ -78,7 +78,7 @@ def _read_compressed(cursor: Cursor, form: str) -> Matrix:
     return Matrix(shape, lambda chosen: _look_up(by_column[:, chosen].copy(), levels()))
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _levels(knots: np.ndarray) -> np.ndarray:
     """Each column's value for each code. Codes 0, 64, 192 and 255 are its knots, with straight lines between."""
     levels = np.empty((len(knots), 256), np.float32)
@@ -90,7 +90,7 @@ def _levels(knots: np.ndarray) -> np.ndarray:
     return levels
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _look_up(by_column: np.ndarray, levels: np.ndarray) -> np.ndarray:
     """Transpose in tiles that stay in the cache. The indexes are unsigned, which spares a check for negative ones."""
     columns, rows = by_column.shape

@@ -24,7 +24,7 @@ from asrdata.loading.fetch import Fetched, Fetcher
 from asrdata.loading.settings import LoaderSettings
 from asrdata.loading.source import Source
 from asrdata.loading.windows import WindowFetcher
-from asrdata.loading.workers import leave_signals_to_parent
+from asrdata.loading.workers import start_worker
 
 log = logging.getLogger(__name__)
 _inherited: list[DataLoader] = []
@@ -150,7 +150,7 @@ class Loader:
         settings = self.settings
         with_workers: dict[str, Any] = {
             "persistent_workers": settings.persistent_workers,
-            "worker_init_fn": leave_signals_to_parent,
+            "worker_init_fn": start_worker,
             "prefetch_factor": settings.prefetch_batches,
             "multiprocessing_context": settings.worker_start_method(),
         }

@@ -1,5 +1,6 @@
-"""What a loader's worker process does about signals."""
+"""How a loader's worker process starts."""
 
+import gc
 import os
 import signal
 import sys
@@ -9,12 +10,17 @@ from functools import partial
 from typing import Any
 
 
-def leave_signals_to_parent(worker: int) -> None:
+def start_worker(worker: int) -> None:
+    gc.freeze()  # or the first full collection would copy every page of objects that the fork shares
+    sys.excepthook = partial(_unless_hung_up, sys.excepthook)
+    _leave_signals_to_parent()
+
+
+def _leave_signals_to_parent() -> None:
     """A scheduler signals every process of a job. Workers that died of it would keep their rank from saving.
 
     They still end when their parent tells them to, or has ended.
     """
-    sys.excepthook = partial(_unless_hung_up, sys.excepthook)
     if not hasattr(signal, "sigwaitinfo"):
         return
     for number in (signal.SIGUSR1, signal.SIGUSR2):
