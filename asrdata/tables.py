@@ -36,7 +36,7 @@ class Ragged:
         return len(self.offsets) - 1
 
     def __getitem__(self, row: int) -> np.ndarray:
-        return self.values[self.offsets[row] : self.offsets[row + 1]]
+        return self.values[self.offsets.item(row) : self.offsets.item(row + 1)]
 
     def lengths(self) -> np.ndarray:
         return np.diff(self.offsets)
@@ -48,7 +48,7 @@ class Ragged:
         return Ragged(self.values[np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])], offsets)
 
     def text(self, row: int) -> str:
-        return self[row].tobytes().decode(errors="surrogateescape")
+        return self[row].tobytes().decode("utf-8", "surrogateescape") if self.values.size else ""
 
     def texts(self) -> Iterator[str]:
         for first in range(0, len(self), _ITERATION_ROWS):

@@ -25,7 +25,7 @@ def add_noise(wave: np.ndarray, noise: np.ndarray, snr_db: float) -> np.ndarray:
     """`noise` is as long as the wave, not silent, and overwritten. Nothing is clipped: that would change the ratio."""
     from asrdata.augment.kernels import energy, scale_and_add
 
-    mixed = np.require(noise, np.float32, "CW")
+    mixed = np.require(noise, np.float32, ["C", "W"])
     scale_and_add(mixed, np.float32((energy(wave) / energy(noise)) ** 0.5 * 10 ** (-snr_db / 20)), wave)
     return mixed
 

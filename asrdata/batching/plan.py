@@ -27,8 +27,10 @@ class Request:
 
     def members(self) -> list[list[int]]:
         """Return, for each row of the batch, the places in `rows` of what it joins, in their spoken order."""
+        if not self.packs:
+            return [[place] for place in range(len(self.rows))]
         joined: dict[int, list[int]] = {}
-        for place, pack in enumerate(self.packs or range(len(self.rows))):
+        for place, pack in enumerate(self.packs):
             joined.setdefault(pack, []).append(place)
         return list(joined.values())
 

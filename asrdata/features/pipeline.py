@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
@@ -137,17 +138,15 @@ class FeaturePipeline:
 
     def finish(self, features: np.ndarray, out: np.ndarray, statistics: Statistics | None) -> None:
         """Write one utterance's extracted features into `out`, with deltas and normalised."""
-        from asrdata.features import kernels
-
         if self.deltas:
             out[:] = self.add_deltas(as_float32(features))
         else:
             as_float32(features, out)
         if self.normalize == "utterance":
-            sums, squares = kernels.column_moments(out)
+            sums, squares = _kernels().column_moments(out)
             statistics = Statistics.from_moments(sums, squares, len(out))
         if statistics is not None:
-            kernels.standardize(out, statistics.mean, statistics.scale)
+            _kernels().standardize(out, statistics.mean, statistics.scale)
 
     def finish_batch(
         self, features: torch.Tensor, lengths: torch.Tensor, statistics: Statistics | None
@@ -192,9 +191,13 @@ def as_float32(features: np.ndarray, out: np.ndarray | None = None) -> np.ndarra
             return features
         out = np.empty(features.shape, np.float32)
     if features.dtype == np.float16:
-        from asrdata.features import kernels
-
-        kernels.widen_halves(features.reshape(-1).view(np.uint16), out.reshape(-1))
+        _kernels().widen_halves(features.reshape(-1).view(np.uint16), out.reshape(-1))
     else:
         out[:] = features
     return out
+
+
+@cache
+def _kernels() -> Any:
+    """Imported on first use, and not by a statement that would run again for each utterance."""
+    return import_module("asrdata.features.kernels")

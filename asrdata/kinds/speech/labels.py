@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,10 +17,10 @@ from asrdata.text import DictionaryTokenizer, Style, Tokenizer
 from asrdata.text.huggingface import whisper_labels
 from asrdata.text.slots import SlotTokenizer
 from asrdata.text.tokenized import Text, Tokenized, tokenize
+from asrdata.text.whisper import WhisperLabels
 
 
-@dataclass(frozen=True)
-class Member:
+class Member(NamedTuple):
     """One utterance in a batch's row, with where it starts and ends there, in seconds."""
 
     row: int
@@ -43,13 +45,12 @@ class Labels:
     @property
     def token_limit(self) -> int | None:
         """The most tokens that the model takes in one row."""
-        whisper = whisper_labels(self.tokenizer)
-        return whisper.token_limit if whisper else None
+        return self._whisper.token_limit if self._whisper else None
 
     @property
     def shared_tokens(self) -> int:
         """Of each utterance's tokens, those that a packed row holds only once."""
-        if (whisper := whisper_labels(self.tokenizer)) is None:
+        if (whisper := self._whisper) is None:
             return self.tokenizer.appends_eos - 1  # a space joins two utterances
         has_form = whisper.applies(self.tokenizer.normalizer.language) or all(map(has_languages, self.rows.splits))
         return whisper.prompt_length + 1 if has_form else 0
@@ -57,25 +58,21 @@ class Labels:
     @property
     def extra_tokens(self) -> int:
         """What training may add to each utterance's tokens: its two timestamps."""
-        whisper = whisper_labels(self.tokenizer)
-        return 2 if whisper and whisper.timestamps else 0
+        return 2 if self._whisper and self._whisper.timestamps else 0
 
     def text(self, members: Sequence[Member]) -> str:
-        with_slots = isinstance(self.tokenizer, SlotTokenizer)
-        places = (self.rows.locate(member.row) for member in members)
-        texts = (
-            self.tokenizer.styled(self.styles.of(split.manifest, row)).normalize(
-                split.manifest.transcript(row, with_slots)
-            )
-            for split, row in places
-        )
-        return " ".join(filter(None, texts))
+        if len(members) > 1:
+            return " ".join(filter(None, (self.text([member]) for member in members)))
+        split, row = self.rows.locate(members[0].row)
+        if (tokenizer := self._styled.get(style := self.styles.of(split.manifest, row))) is None:
+            tokenizer = self._styled[style] = self.tokenizer.styled(style)
+        return tokenizer.normalize(split.manifest.transcript(row, self._has_slots))
 
     def tokens(self, members: Sequence[Member], epoch: int | None) -> np.ndarray:
         """`epoch` is None outside training, where no row has timestamps."""
-        own = [self.tokenized[number].tokens[row] for number, row in (self.rows.position(m.row) for m in members)]
-        if (whisper := whisper_labels(self.tokenizer)) is None and len(members) == 1:
-            return own[0]
+        if (whisper := self._whisper) is None and len(members) == 1:
+            return self._own_tokens(members[0])
+        own = list(map(self._own_tokens, members))
         split, row = self.rows.locate(members[0].row)
         language = self.styles.of(split.manifest, row).language
         if whisper and whisper.applies(language or self.tokenizer.normalizer.language):
@@ -89,6 +86,22 @@ class Labels:
             return own[0]
         as_it_is = Style(language=language, case="keep", strip_punctuation=False)  # each is normalised already
         return np.array(self.tokenizer.styled(as_it_is).encode(self.text(members)), np.int64)
+
+    def _own_tokens(self, member: Member) -> np.ndarray:
+        number, row = self.rows.position(member.row)
+        return self.tokenized[number].tokens[row]
+
+    @cached_property
+    def _whisper(self) -> WhisperLabels | None:
+        return whisper_labels(self.tokenizer)
+
+    @cached_property
+    def _has_slots(self) -> bool:
+        return isinstance(self.tokenizer, SlotTokenizer)
+
+    @cached_property
+    def _styled(self) -> dict[Style, Tokenizer]:
+        return {}
 
 
 def has_languages(split: SpeechSplit) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -67,7 +68,7 @@ class CorpusFeatureReader:
 class StoreReader:
     store: Store
 
-    @property
+    @cached_property
     def gives_waves(self) -> bool:
         return self.store.header["settings"]["dtype"] == "int16"
 

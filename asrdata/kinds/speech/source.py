@@ -64,7 +64,7 @@ class SpeechSource(Source[SpeechSplit]):
         if reader.gives_waves:
             wave, members = self._joined(request, places, rngs)
             return self._from_wave(Loaded(wave, 0, members, speed, rngs[0]))
-        seconds = float(split.manifest.durations[row])
+        seconds = split.manifest.durations.item(row)
         return self._from_frames(Loaded(reader.read(row), 0, [Member(first, 0, seconds)], speed, rngs[0]))
 
     def _joined(
@@ -130,10 +130,15 @@ class SpeechSource(Source[SpeechSplit]):
     def _batch(self, request: Request, loaded: list[Loaded], features: np.ndarray) -> SpeechBatch:
         epoch, tokenizer = request.epoch if self.training else None, self.labels.tokenizer
         tokens, lengths = pad_tokens([self.labels.tokens(item.members, epoch) for item in loaded], tokenizer.pad_id)
-        places = [[self.rows.position(member.row) for member in item.members] for item in loaded]
-        manifests = [split.manifest for split in self.rows.splits]
-        members = [[manifests[n].ids.text(row) for n, row in some] for some in places]
-        intents = [_shared([manifests[n].intents.text(row) for n, row in some], "") for some in places]
+        places = [self.rows.position(member.row) for item in loaded for member in item.members]
+        spans = list(pairwise(accumulate((len(item.members) for item in loaded), initial=0)))
+
+        def texts(name: str) -> list[str]:
+            columns = [getattr(split.manifest, name) for split in self.rows.splits]
+            return [columns[number].text(row) for number, row in places]
+
+        ids, intents = texts("ids"), _shared(texts("intents"), spans, "")
+        members = [ids[start:stop] for start, stop in spans]
         return SpeechBatch(
             **self._common(request, list(map("+".join, members))),
             members=members,
@@ -143,15 +148,18 @@ class SpeechSource(Source[SpeechSplit]):
             token_lengths=lengths,
             eos_id=tokenizer.eos_id if tokenizer.appends_eos else None,
             texts=[self.labels.text(item.members) for item in loaded],
-            speakers=[_shared([manifests[n].speakers.text(row) for n, row in some], "") for some in places],
-            languages=[_shared([manifests[n].languages.text(row) for n, row in some], "") for some in places],
+            speakers=_shared(texts("speakers"), spans, ""),
+            languages=_shared(texts("languages"), spans, ""),
             intents=intents if any(intents) else None,
             columns={
-                name: [_shared([columns[n][row] for n, row in some], None) for some in places]
+                name: _shared([columns[number][row] for number, row in places], spans, None)
                 for name, columns in self.columns.items()
             },
         )
 
 
-def _shared(values: list[Any], otherwise: Any) -> Any:
-    return values[0] if values.count(values[0]) == len(values) else otherwise
+def _shared(values: list[Any], spans: list[tuple[int, int]], otherwise: Any) -> list[Any]:
+    """From a value for each utterance to one for each row: that of its members, if they agree."""
+    if len(values) == len(spans):
+        return values
+    return [values[a] if values[a:b].count(values[a]) == b - a else otherwise for a, b in spans]
