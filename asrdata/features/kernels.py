@@ -126,6 +126,5 @@ def standardize(features: np.ndarray, mean: np.ndarray, scale: np.ndarray) -> No
 def widen_halves(halves: np.ndarray, out: np.ndarray) -> None:
     """Convert finite float16 values, given as flat uint16, to float32 exactly and faster than NumPy."""
     for i in range(len(halves)):
-        bits = np.uint32(halves[i])
-        moved = np.uint32((bits & 0x7FFF) << 13 | (bits & 0x8000) << 16)
+        moved = np.uint32((np.int16(halves[i]) << 13) & 0x8FFFFFFF)  # extending the sign puts it in its new place
         out[i] = moved.view(np.float32) * np.float32(2.0**112)

@@ -143,7 +143,7 @@ class SpeechSource(Source[SpeechSplit]):
             **self._common(request, list(map("+".join, members))),
             members=members,
             features=torch.from_numpy(features),
-            feature_lengths=torch.tensor([item.frames for item in loaded]),
+            feature_lengths=torch.from_numpy(np.array([item.frames for item in loaded], np.int64)),
             tokens=tokens,
             token_lengths=lengths,
             eos_id=tokenizer.eos_id if tokenizer.appends_eos else None,
