@@ -114,8 +114,7 @@ def test_a_misspelt_speaker_and_a_corpus_without_slots(spoken, small):
 
 
 def test_the_demo_learns_slots(tmp_path):
-    result = job(tmp_path, "experiment=snips_demo", "trainer.max_epochs=6", "trainer.accelerator=cpu")
-    assert (
-        result["splits"]["test"]["slot_type_f1"] >= 0.8
-        and result["objective"] == 1 - result["splits"]["valid"]["slot_type_f1"]
-    )
+    small = ["recipe.width=80", "recipe.layers=2", "recipe.learning_rate=1e-2", "batching.max_batch_seconds=20"]
+    result = job(tmp_path, "experiment=snips_demo", *small, "trainer.max_epochs=3", "trainer.accelerator=cpu")
+    assert result["splits"]["test"]["slot_type_f1"] >= 0.8
+    assert result["objective"] == 1 - result["splits"]["valid"]["slot_type_f1"]

@@ -106,6 +106,5 @@ def test_the_recipe_beats_a_unigram_model_on_real_text(shared, tmp_path):
     loss = -sum(
         count * math.log((train[token] + 1) / (train.total() + data.vocab_size)) for token, count in dev.items()
     )
-    assert job(tmp_path, *overrides, "trainer.max_epochs=2", "trainer.accelerator=cpu")["objective"] < 0.8 * math.exp(
-        loss / dev.total()
-    )
+    small = ["recipe.width=96", "recipe.learning_rate=2e-2", "trainer.max_epochs=1", "trainer.accelerator=cpu"]
+    assert job(tmp_path, *overrides, *small)["objective"] < 0.8 * math.exp(loss / dev.total())
