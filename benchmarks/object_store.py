@@ -16,6 +16,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from statistics import median_low
 from typing import Any
 
 import asrdata
@@ -26,6 +27,7 @@ from peers import BUDGET_SECONDS, our_data, write_shards
 DELAY_SECONDS = 0.05
 RANKS = WORKERS = 2
 STEP_SECONDS = 0.2  # an accelerator that trains on 1,000 s of audio a second
+ROUNDS = 3  # of the epochs without steps, which are short and vary by a tenth
 FORK = multiprocessing.get_context("fork")
 
 
@@ -125,10 +127,9 @@ def main(folder: Path, copies: int) -> None:
         for kind, suffix in (("parquet", "parquet"), ("webdataset", "tar")):
             size = sum(file.stat().st_size for file in bucket.glob(f"*.{suffix}"))
             for step in (0, STEP_SECONDS):
-                (disk, _), (remote, fetched) = (
-                    epoch({"corpus": kind, "corpus.train": [f"{root}/*.{suffix}"]} | common, step, sent)
-                    for root in (bucket, "s3://speech")
-                )
+                places = [{"corpus": kind, "corpus.train": [f"{root}/*.{suffix}"]} for root in (bucket, "s3://speech")]
+                rounds = [[epoch(place | common, step, sent) for place in places] for _ in range(1 if step else ROUNDS)]
+                (disk, _), (remote, fetched) = map(median_low, zip(*rounds, strict=True))
                 rows.append([kind, step, disk, remote, remote / disk, fetched / size])
     header = ["", "s per step", "s from disk", "s from S3", "ratio", "fetched / corpus"]
     show(f"{size / 1e9:.1f} GB, {RANKS} ranks of {WORKERS} workers", rows, header)
