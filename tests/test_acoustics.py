@@ -100,7 +100,8 @@ def test_reverberant_speech_keeps_its_length_power_and_timing(small, clean, shar
 
 def test_reverberation_of_any_lengths_on_any_number_of_threads():
     rng, threads = np.random.default_rng(0), torch.get_num_threads()
-    for length, taps in [(1, 1), (1, 900), (900, 1), (2048, 2048), (4097, 9000), (400000, 2100), (50, 20000)]:
+    short = [(1, 1), (1, 900), (900, 1), (2048, 2048), (4097, 9000), (30000, 4096), (50, 20000)]
+    for length, taps in [*short, (400000, 2100)]:  # the last takes two tiles
         wave, response = rng.standard_normal(length, np.float32), rng.standard_normal(taps, np.float32)
         expected = np.convolve(wave, response)[np.abs(response).argmax() :][:length]
         wet = reverberate(wave, response)

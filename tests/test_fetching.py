@@ -230,8 +230,8 @@ def test_ranks_that_are_killed_over_a_failing_server_resume_on_any_world_size(se
     assert sorted(seen + ids(rest)) == EVERY_ID and len(set(map(len, rest))) == 1
     # After a HEAD that fails, fsspec reads a GET's headers instead. A chunk starts after the first member's header.
     fetched = {name for name, start, _ in server.sent if start}
-    assert shards_of(ids(rest)) <= fetched
-    assert len(fetched - shards_of(ids(rest))) <= 1 and len(fetched) < 12  # a filler may need one more
+    assert shards_of(ids(rest)) <= fetched and len(shards_of(ids(rest))) == 9
+    assert len(fetched - shards_of(ids(rest))) <= 1 and len(fetched) <= 10  # a filler may need one more
     assert not list((tmp_path / "spool").iterdir())
 
 

@@ -34,6 +34,7 @@ NAMES = {
     "end": _with_units("stop", "end", "end_time", "endtime", "stop_time", "segment_end"),
 }
 TIME_FIELDS = ("offset", "end", "duration")
+_SHORT_DURATIONS = _with_units("dur")
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ class ColumnOptions:
         fields = {field: matches[0] for field, matches in found.items() if matches}
         if "offset" in present and len(found["offset"]) > 1 and "duration" in fields and not self.end_column:
             fields.pop("end", None)  # it ends the other start, which tells where the audio once came from
-        short = [present[name] for name in _with_units("dur") if name in present]
+        short = [present[name] for name in _SHORT_DURATIONS if name in present]
         if short and fields.keys() & set(TIME_FIELDS) == {"offset"} and not self.duration_column:
             fields["duration"] = short[0]  # or the segment would run to the end
         if not self.id_column and {"key", "wav", "txt"} <= present.keys():  # WeNet's

@@ -90,9 +90,8 @@ composed = functools.cache(compose)  # composing takes longer than these runs do
 
 def fit(overrides, resume=None, trainer=None, **module):
     recorder = Recorder(**module)
-    safely = (
-        {"weights_only": True} if "weights_only" in inspect.signature(pl.Trainer.fit).parameters else {}
-    )  # from 2.6
+    can_ask = "weights_only" in inspect.signature(pl.Trainer.fit).parameters  # from Lightning 2.6
+    safely = {"weights_only": True} if can_ask else {}
     new_trainer(**trainer or {}).fit(recorder, build_data(composed(*overrides)), ckpt_path=resume, **safely)
     return recorder.events
 

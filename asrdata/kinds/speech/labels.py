@@ -35,6 +35,7 @@ class Labels:
     tokenized: Sequence[Tokenized]  # one for each split
     styles: Styles = field(default_factory=Styles)
     seed: int = 0
+    _by_style: dict[Style, Tokenizer] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def lengths(self) -> np.ndarray:
         return np.concatenate([some.tokens.lengths() for some in self.tokenized])
@@ -64,8 +65,7 @@ class Labels:
         if len(members) > 1:
             return " ".join(filter(None, (self.text([member]) for member in members)))
         split, row = self.rows.locate(members[0].row)
-        if (tokenizer := self._styled.get(style := self.styles.of(split.manifest, row))) is None:
-            tokenizer = self._styled[style] = self.tokenizer.styled(style)
+        tokenizer = self._styled(self.styles.of(split.manifest, row))
         return tokenizer.normalize(split.manifest.transcript(row, self._has_slots))
 
     def tokens(self, members: Sequence[Member], epoch: int | None) -> np.ndarray:
@@ -85,7 +85,7 @@ class Labels:
         if len(members) == 1:
             return own[0]
         as_it_is = Style(language=language, case="keep", strip_punctuation=False)  # each is normalised already
-        return np.array(self.tokenizer.styled(as_it_is).encode(self.text(members)), np.int64)
+        return np.array(self._styled(as_it_is).encode(self.text(members)), np.int64)
 
     def _own_tokens(self, member: Member) -> np.ndarray:
         number, row = self.rows.position(member.row)
@@ -99,9 +99,10 @@ class Labels:
     def _has_slots(self) -> bool:
         return isinstance(self.tokenizer, SlotTokenizer)
 
-    @cached_property
-    def _styled(self) -> dict[Style, Tokenizer]:
-        return {}
+    def _styled(self, style: Style) -> Tokenizer:
+        if (tokenizer := self._by_style.get(style)) is None:
+            tokenizer = self._by_style[style] = self.tokenizer.styled(style)
+        return tokenizer
 
 
 def has_languages(split: SpeechSplit) -> bool:
