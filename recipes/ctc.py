@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import ctc_loss
 from torchmetrics import Metric
 
 from asrdata.datamodules import SpeechDataModule
@@ -19,7 +18,7 @@ from asrdata.pipelines.speech.batch import SpeechBatch
 from asrdata.recipes.base import Recipe
 from asrdata.text import Tokenizer
 from asrdata.transcribing import Hypothesis
-from asrdata.transcribing.ctc import best_paths, decode, path_text, score_texts, term_corrector
+from asrdata.transcribing.ctc import best_paths, ctc_losses, decode, path_text, score_texts, term_corrector
 
 _FILTERS = 80
 
@@ -43,7 +42,7 @@ class CtcRecipe(Recipe):
 
     def loss(self, batch: SpeechBatch) -> Tensor:
         logits, lengths = self(batch.features, batch.feature_lengths)
-        losses = _row_losses(batch, logits, lengths, self.blank_id)
+        losses = ctc_losses(batch, logits, lengths, self.blank_id)
         return losses.sum() / batch.label_lengths.sum().clamp_min(1)
 
     def new_metric(self, split: str | None) -> Metric:
@@ -51,7 +50,7 @@ class CtcRecipe(Recipe):
 
     def evaluate(self, batch: SpeechBatch) -> tuple[list[str]]:
         logits, lengths = self(batch.features, batch.feature_lengths)
-        self.split_metrics.add_losses(batch, _row_losses(batch, logits, lengths, self.blank_id), batch.label_lengths)
+        self.split_metrics.add_losses(batch, ctc_losses(batch, logits, lengths, self.blank_id), batch.label_lengths)
         tokenizer, correct = self.tokenizer, self._corrector.correct_text
         paths = best_paths(logits, lengths, tokenizer)
         return ([correct(path_text(path, tokenizer), partial(score_texts, row, tokenizer)) for path, row in paths],)
@@ -168,12 +167,3 @@ class _Activation(nn.Module):
 
 def _is_real(frames: Tensor, lengths: Tensor) -> Tensor:
     return (torch.arange(frames.shape[1], device=frames.device) < lengths[:, None])[..., None].to(frames.dtype)
-
-
-def _row_losses(batch: SpeechBatch, logits: Tensor, lengths: Tensor, blank_id: int) -> Tensor:
-    log_probabilities = logits.float().log_softmax(-1).transpose(0, 1)
-    # CUDA's has no deterministic gradient, and older torch has none on MPS.
-    is_here = logits.device.type == "cuda" and not torch.are_deterministic_algorithms_enabled()
-    arguments = (log_probabilities, batch.tokens, lengths, batch.label_lengths)
-    scores, tokens, frames, labels = (tensor if is_here else tensor.cpu() for tensor in arguments)
-    return ctc_loss(scores, tokens, frames, labels, blank_id, "none", zero_infinity=True).to(logits.device)

@@ -5,7 +5,19 @@ They import torch and Numba only when they compute, so that plans and checks nee
 
 from asrdata.features.extractor import Extractor, Precomputed, Waveform
 from asrdata.features.kaldi import Fbank, Mfcc, Spectrogram
+from asrdata.features.normalized import Parakeet, W2vBert
 from asrdata.features.pipeline import FeaturePipeline
 from asrdata.features.whisper import Whisper
 
-__all__ = ["Extractor", "Fbank", "FeaturePipeline", "Mfcc", "Precomputed", "Spectrogram", "Waveform", "Whisper"]
+__all__ = [
+    "Extractor",
+    "Fbank",
+    "FeaturePipeline",
+    "Mfcc",
+    "Parakeet",
+    "Precomputed",
+    "Spectrogram",
+    "W2vBert",
+    "Waveform",
+    "Whisper",
+]

@@ -8,11 +8,14 @@ from asrdata.errors import DataError, import_torchaudio
 from asrdata.features.extractor import Precomputed, Waveform
 from asrdata.features.kaldi import Fbank, Mfcc, Spectrogram
 from asrdata.features.modules import as_extractor
+from asrdata.features.normalized import Parakeet, W2vBert
 from asrdata.features.pipeline import Cmvn, FeaturePipeline
 from asrdata.features.whisper import Whisper
 
 FORMAT_VERSION = 1
-BUILT_IN: dict[str, type] = {cls.__name__: cls for cls in (Fbank, Mfcc, Spectrogram, Waveform, Whisper, Precomputed)}
+BUILT_IN: dict[str, type] = {
+    cls.__name__: cls for cls in (Fbank, Mfcc, Spectrogram, Waveform, Whisper, Parakeet, W2vBert, Precomputed)
+}
 FINISHING = ("deltas", "delta_window_frames", "normalize")
 
 

@@ -64,8 +64,12 @@ class Whisper:
 
     @cached_property
     def _banks(self) -> np.ndarray:
-        # Imported here: torchaudio fails to import beside some builds of torch, and nothing else needs it.
-        from torchaudio.functional import melscale_fbanks
+        return slaney_banks(_FFT_SIZE, self.num_bins, self.sample_rate)
 
-        top = self.sample_rate / 2
-        return melscale_fbanks(_FFT_SIZE // 2 + 1, 0, top, self.num_bins, self.sample_rate, "slaney", "slaney").numpy()
+
+def slaney_banks(fft_size: int, num_bins: int, sample_rate: int) -> np.ndarray:
+    """Return librosa's mel filters, of shape (FFT bins, num_bins)."""
+    # Imported here: torchaudio fails to import beside some builds of torch, and nothing else needs it.
+    from torchaudio.functional import melscale_fbanks
+
+    return melscale_fbanks(fft_size // 2 + 1, 0, sample_rate / 2, num_bins, sample_rate, "slaney", "slaney").numpy()

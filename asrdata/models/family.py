@@ -5,6 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from importlib import import_module
 from typing import Any, ClassVar, Self
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from asrdata import models
 from asrdata.errors import ConfigError, check_range
-from asrdata.features import Extractor, Waveform
+from asrdata.features import Extractor, FeaturePipeline, Waveform
 from asrdata.models.hub import read_settings
 
 # From each row's features (frames, size) to its probabilities of `language_ids`, and its probability of speech.
@@ -43,6 +44,10 @@ class PromptFormat(ABC):
     @property
     def is_multilingual(self) -> bool:
         return bool(self.language_ids)
+
+    @property
+    def eos_id(self) -> int:
+        return self.tokenizer.eos_token_id
 
     @property
     def prompt_length(self) -> int:
@@ -84,6 +89,7 @@ class ModelFamily:
     name: str  # on the hub, or a folder
     config: Mapping[str, Any] = field(repr=False)  # its config.json
 
+    title: ClassVar[str] = ""  # in the list of families
     model_types: ClassVar[tuple[str, ...]] = ()  # the values of `model_type` in config.json
     example: ClassVar[str] = ""  # a model of the family, for messages
     recipe: ClassVar[str | None] = None  # the `_target_` of the recipe that runs it
@@ -92,16 +98,38 @@ class ModelFamily:
     tokenizer_classes: ClassVar[Mapping[str, str]] = {}
     is_ctc: ClassVar[bool] = False  # then the tokenizer's padding is the blank
     prompt_class: ClassVar[type[PromptFormat] | None] = None
+    input_name: ClassVar[str] = "input_features"  # or `input_values`, which are samples
+    processor_class: ClassVar[str] = ""  # its feature extractor in transformers
+    min_frames: ClassVar[int] = 1  # a shorter batch is padded
+    # Other keys that `experiment=pretrained` leaves to the model.
+    presets: ClassVar[Mapping[str, Any]] = {
+        "tokenizer.timestamps": 0.0,
+        "batching.pack": False,
+        "batching.unpacked_fraction": 0.0,
+    }
 
     @classmethod
     def read(cls, name: str, key: str = "recipe.pretrained") -> Self:
         """Describe a model by the family of its `model_type`. Called on a subclass, it refuses any other family."""
-        model_type = (config := read_settings(name, "config.json", key)).get("model_type")
-        model = next((family for family in families() if model_type in family.model_types), ModelFamily)(name, config)
+        model = ModelFamily.of(name, read_settings(name, "config.json", key))
         if not isinstance(model, cls):
-            found = f"is a {model_type} model" if model_type else "has no config.json that names a model"
-            raise ConfigError(f"{key}={name} {found}. Name one such as {cls.example}.")
+            raise ConfigError(f"{key}={name} {model.described}. {_remedy(model, cls)}")
         return model
+
+    @staticmethod
+    def of(name: str, config: Mapping[str, Any]) -> "ModelFamily":
+        model_type = config.get("model_type")
+        return next((family for family in families() if model_type in family.model_types), ModelFamily)(name, config)
+
+    @property
+    def described(self) -> str:
+        model_type = self.config.get("model_type")
+        return f"is a {model_type} model" if model_type else "has no config.json that names a model"
+
+    def supported(self, key: str = "recipe.pretrained") -> Self:
+        if not self.recipe:
+            raise ConfigError(f"{key}={self.name} {self.described}. {_remedy(self, ModelFamily)}")
+        return self
 
     @property
     def extractor(self) -> Extractor:
@@ -133,6 +161,61 @@ class ModelFamily:
         """The languages that the model says it was fine-tuned on."""
         return []
 
+    @property
+    def learning_rate(self) -> float:
+        """A peak for fine-tuning all of it."""
+        return 1e-5
+
+    @property
+    def takes_mask(self) -> bool:
+        return True
+
+    @property
+    def ignores_padding(self) -> bool:
+        """Whether a row's outputs are the same in any batch. A convolution or a norm over time may see the padding."""
+        return False
+
+    @property
+    def frozen(self) -> str | None:
+        """A pattern for the names of the parameters that are never trained."""
+        return None
+
+    def layout(self, features: Any) -> Any:
+        """Return a batch's features, a tensor (B, T, F), in the shape that the model takes."""
+        return features[..., 0] if self.input_name == "input_values" else features
+
+    @cached_property
+    def processor(self) -> dict[str, Any]:
+        """The settings of its feature extractor, which transformers 5 saves in another file than before."""
+        saved = read_settings(self.name, "processor_config.json").get("feature_extractor")
+        return saved or read_settings(self.name, "preprocessor_config.json")
+
+    @property
+    def sample_rate(self) -> int:
+        return self.processor.get("sampling_rate", Waveform.sample_rate)
+
+    def require_processor(self, **settings: Any) -> None:
+        for key in (key for key, value in settings.items() if self.processor.get(key, value) != value):
+            raise ConfigError(
+                f"{self.name} has features with {key}={self.processor[key]}, and asrdata computes them only with "
+                f"{key}={settings[key]}. Choose another model."
+            )
+
+    def unfit_features(self, features: FeaturePipeline, trains: bool) -> str | None:
+        """Return what the model takes instead, with the remedy."""
+        if (features.extractor, features.normalize) == (self.extractor, self.normalize):
+            return None
+        return f"takes other features. Set features=pretrained, which has features.normalize={self.normalize}"
+
+    def processor_settings(self, features: FeaturePipeline) -> dict[str, Any]:
+        """Return the `preprocessor_config.json` of a model that was tuned on these features."""
+        bins = getattr(features.extractor, "num_bins", 1)
+        own = {"feature_size": bins, "sampling_rate": features.sample_rate}
+        if self.input_name == "input_values":
+            own |= {"do_normalize": features.normalize == "utterance", "return_attention_mask": self.takes_mask}
+        kept = {key: value for key, value in self.processor.items() if key not in ("processor_class", "auto_map")}
+        return kept | own | {"feature_extractor_type": self.processor_class}
+
     def prompt_settings(self, tokenizer: Any) -> dict[str, Any]:
         """Return the arguments of `prompt_class` that the model's configs give, and its tokenizer's files do not."""
         return {"token_limit": self.max_tokens}
@@ -140,6 +223,14 @@ class ModelFamily:
     def load_language_id(self, prompts: PromptFormat, device: str) -> LanguageId:
         """Load the model's weights, to identify the spoken language. This imports torch."""
         raise ConfigError(f"{self.name} holds no model that identifies languages.")
+
+
+def _remedy(model: ModelFamily, wanted: type[ModelFamily]) -> str:
+    if model.recipe:
+        return "Use experiment=pretrained, which takes a model of any family."
+    fitting = (family for family in families() if family.recipe and family.title and issubclass(family, wanted))
+    listed = "; ".join(f"{family.title} ({family.example})" for family in fitting)
+    return f"A model's own code is never run, so name one of these families: {listed}."
 
 
 def families() -> list[type[ModelFamily]]:

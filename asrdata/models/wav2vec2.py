@@ -1,41 +1,57 @@
 """wav2vec 2.0 and its kin, such as HuBERT, WavLM and MMS: CTC on samples."""
 
 import math
-from collections.abc import Mapping
-from functools import cached_property
-from typing import Any, ClassVar
 
-from asrdata.features import Extractor, Waveform
-from asrdata.models.family import ModelFamily
-from asrdata.models.hub import read_settings
+from asrdata.features import Extractor, FeaturePipeline, Waveform
+from asrdata.models.ctc import CtcFamily
+
+_WITH_PLAIN_POSITIONS = ("wav2vec2", "hubert", "wavlm", "unispeech", "unispeech-sat")
 
 
-class Wav2Vec2Family(ModelFamily):
+class Wav2Vec2Family(CtcFamily):
+    title = "wav2vec2, MMS, HuBERT, WavLM, wav2vec2-conformer, data2vec-audio, SEW, UniSpeech"
     model_types = (
         *("wav2vec2", "wav2vec2-conformer", "hubert", "wavlm", "data2vec-audio"),
         *("sew", "sew-d", "unispeech", "unispeech-sat"),
     )
     example = "facebook/wav2vec2-base-960h"
-    recipe = "asrdata.recipes.pretrained_ctc.PretrainedCtc"
-    tokenizer_classes: ClassVar[Mapping[str, str]] = {
-        name: name for name in ("Wav2Vec2CTCTokenizer", "Wav2Vec2PhonemeCTCTokenizer")
-    }
-    is_ctc = True
+    tokenizer_classes = {name: name for name in ("Wav2Vec2CTCTokenizer", "Wav2Vec2PhonemeCTCTokenizer")}  # noqa: RUF012
+    input_name = "input_values"
+    processor_class = "Wav2Vec2FeatureExtractor"
+    min_frames = 4000  # the model's own time masks need ten outputs
+    new_head_learning_rate = 1e-4
 
     @property
     def extractor(self) -> Extractor:
-        return Waveform(sample_rate=self.processor.get("sampling_rate", Waveform.sample_rate))
+        return Waveform(sample_rate=self.sample_rate)
 
     @property
     def normalize(self) -> str:
-        return "utterance" if self.processor.get("do_normalize") else "none"
+        return "utterance" if self.processor.get("do_normalize", True) else "none"
 
     @property
     def stride(self) -> int:
-        return math.prod(self.config.get("conv_stride", [1]))
+        return math.prod(self.config.get("conv_stride", [1])) * super().stride
 
-    @cached_property
-    def processor(self) -> dict[str, Any]:
-        """The settings of its feature extractor, which transformers 5 saves in another file than before."""
-        saved = read_settings(self.name, "processor_config.json").get("feature_extractor")
-        return saved or read_settings(self.name, "preprocessor_config.json")
+    @property
+    def takes_mask(self) -> bool:
+        """Models with group normalisation were trained without an attention mask, and do worse with one."""
+        return self.config.get("feat_extract_norm", "layer") == "layer"
+
+    @property
+    def ignores_padding(self) -> bool:
+        return self.takes_mask and self.config["model_type"] in _WITH_PLAIN_POSITIONS and super().ignores_padding
+
+    @property
+    def frozen(self) -> str:
+        """The convolutional front end, and what gets no gradient: WavLM reads its attention's weights directly."""
+        unused = {"wav2vec2-conformer": "|pos_conv_embed", "wavlm": r"|_proj\.lora_"}
+        return r"feature_extractor\.|masked_spec_embed" + unused.get(self.config["model_type"], "")
+
+    def unfit_features(self, features: FeaturePipeline, trains: bool) -> str | None:
+        if self.processor and self.sample_rate != features.sample_rate:
+            return f"takes {self.sample_rate} Hz audio. Set features.sample_rate={self.sample_rate}"
+        # Training adapts a model to another scale, and group normalisation undoes any.
+        if not trains and self.takes_mask and self.processor.get("do_normalize") and features.normalize != "utterance":
+            return "takes normalised audio. Set features.normalize=utterance"
+        return None

@@ -120,6 +120,7 @@ class WhisperPrompts(PromptFormat):
 
 
 class WhisperFamily(ModelFamily):
+    title = "Whisper"
     model_types = ("whisper",)
     example = "openai/whisper-tiny"
     recipe = "asrdata.recipes.whisper.Whisper"
@@ -127,6 +128,12 @@ class WhisperFamily(ModelFamily):
         ("WhisperTokenizer", "WhisperTokenizerFast"), "WhisperTokenizerFast"
     )
     prompt_class = WhisperPrompts
+    processor_class = "WhisperFeatureExtractor"
+    presets: ClassVar[Mapping[str, Any]] = {
+        "tokenizer.timestamps": 0.3,
+        "batching.pack": True,
+        "batching.unpacked_fraction": 0.15,
+    }
 
     @property
     def extractor(self) -> Whisper:
@@ -135,6 +142,26 @@ class WhisperFamily(ModelFamily):
     @property
     def max_tokens(self) -> int:
         return self.config.get("max_target_positions", WhisperPrompts.token_limit)
+
+    @property
+    def learning_rate(self) -> float:
+        """Wider models need smaller steps: 1e-4 for tiny, 2.5e-5 for small and 9e-6 for large."""
+        return 1e-4 * min((384 / self.config.get("d_model", 384)) ** 2, 1)
+
+    @property
+    def takes_mask(self) -> bool:
+        return False
+
+    @property
+    def ignores_padding(self) -> bool:
+        return True
+
+    @property
+    def frozen(self) -> str:
+        return r"encoder\.embed_positions"  # sinusoids
+
+    def layout(self, features: Any) -> Any:
+        return features.mT
 
     @property
     def tuned_languages(self) -> list[str]:

@@ -4,7 +4,7 @@ import base64
 import json
 import re
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from copy import copy
 from dataclasses import replace
 from pathlib import Path
@@ -61,6 +61,7 @@ class HuggingFaceTokenizer(Tokenizer):
                 language_map={str(name): str(code) for name, code in language_map.items()} if language_map else None,
                 **model.prompt_settings(self.pretrained),
             )
+            self.eos_id = self.prompt_format.eos_id
             if self.normalizer.language:
                 self.prompt_format.code(self.normalizer.language)
         elif timestamps:
@@ -96,9 +97,10 @@ class HuggingFaceTokenizer(Tokenizer):
     def encode(self, text: str) -> list[int]:
         text, language = self.normalize(text), self.normalizer.language
         if prompts := self.prompt_format:
-            if self._is_planned:
-                return prompts.encode(text, language or prompts.default_language)
-            return prompts.join([prompts.encode(text, language)])
+            ids = prompts.encode(text, language := language or (prompts.default_language if self._is_planned else None))
+            if self._spellings is not None and self.unk_id in ids:
+                ids = prompts.encode(fit_text(self, text), language)
+            return ids if self._is_planned else prompts.join([ids])
         if self.target_language not in (None, language) and language in self.pretrained.vocab:
             raise DataError(
                 f"Its language is {language}, but the model has a vocabulary for each language and is set to "
@@ -106,6 +108,11 @@ class HuggingFaceTokenizer(Tokenizer):
             )
         ids = self._encode(text)
         return self._encode(fit_text(self, text)) if self._spellings is not None and self.unk_id in ids else ids
+
+    def decode(self, ids: Iterable[int], collapse_repeats: bool = False) -> str:
+        numbers, prompts = list(ids.tolist() if hasattr(ids, "tolist") else ids), self.prompt_format
+        starts_with_eos = prompts and numbers[:1] == prompts.prompt(prompts.default_language) == [self.eos_id]
+        return super().decode(numbers[1:] if starts_with_eos else numbers, collapse_repeats)
 
     def state(self) -> dict[str, Any]:
         with tempfile.TemporaryDirectory() as folder:
@@ -123,6 +130,7 @@ class HuggingFaceTokenizer(Tokenizer):
             model = self._load(folder)
         if model.prompt_class:
             self.prompt_format = model.prompt_class(tokenizer=self.pretrained, **state.get(model.model_types[0], {}))
+            self.eos_id = self.prompt_format.eos_id
 
     def fingerprint(self) -> str:
         # Not the saved files, which change with the release of transformers.

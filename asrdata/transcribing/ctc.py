@@ -140,3 +140,13 @@ def loss_gaps(logits: Tensor, lengths: Tensor, batch: SpeechBatch, tokenizer: To
     unknown = -1 if tokenizer.unk_id is None else tokenizer.unk_id
     gaps = losses([row[row != unknown] for row in labels]) - losses([path[path != blank] for path in paths])
     return [max(gap, 0.0) if math.isfinite(gap) else None for gap in gaps.tolist()]
+
+
+def ctc_losses(batch: SpeechBatch, logits: Tensor, lengths: Tensor, blank_id: int) -> Tensor:
+    """Return each row's loss, which is 0 where its labels do not fit its frames."""
+    log_probabilities = logits.float().log_softmax(-1).transpose(0, 1)
+    # CUDA's has no deterministic gradient, and older torch has none on MPS.
+    is_here = logits.device.type == "cuda" and not torch.are_deterministic_algorithms_enabled()
+    arguments = (log_probabilities, batch.tokens, lengths, batch.label_lengths)
+    scores, tokens, frames, labels = (tensor if is_here else tensor.cpu() for tensor in arguments)
+    return ctc_loss(scores, tokens, frames, labels, blank_id, "none", zero_infinity=True).to(logits.device)

@@ -94,7 +94,7 @@ class Languages:
 
     def facts(self, splits: Sequence[SpeechSplit], trains: bool) -> dict[str, str]:
         """The summary's lines. Nothing is detected for them."""
-        if (prompts := self._prompts) is None:
+        if (prompts := self._prompts) is None or not prompts.default_language:
             return {}
         counts = Counter[str]()
         for split in splits:

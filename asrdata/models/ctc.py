@@ -1,0 +1,35 @@
+"""What the families with a CTC output layer share."""
+
+from typing import Any, ClassVar
+
+from asrdata.models.family import ModelFamily
+from asrdata.models.hub import read_settings
+
+
+class CtcFamily(ModelFamily):
+    recipe = "asrdata.recipes.pretrained_ctc.PretrainedCtc"
+    is_ctc = True
+    head_name: ClassVar[str] = "lm_head"  # the output layer
+    learned_tokenizer: ClassVar[str] = "character"  # the choice for a new vocabulary
+    new_head_learning_rate: ClassVar[float] = 5e-5
+
+    @property
+    def stride(self) -> int:
+        """Of the convolutional adapter that a model of wav2vec 2.0's kind may have after its encoder."""
+        layers = self.config.get("num_adapter_layers", 0) if self.config.get("add_adapter") else 0
+        return self.config.get("adapter_stride", 1) ** layers
+
+    @property
+    def ignores_padding(self) -> bool:
+        return not self.config.get("add_adapter")
+
+    @property
+    def has_vocabulary(self) -> bool:
+        """Whether it comes with a trained output layer and its tokenizer."""
+        classes = self.config.get("architectures") or ["ForCTC"]
+        has_head = any(name.endswith(("ForCTC", "ForMaskedLM")) for name in classes)  # the second is an older name
+        return has_head and any(read_settings(self.name, file) for file in ("tokenizer_config.json", "vocab.json"))
+
+    def output_lengths(self, model: Any, lengths: Any) -> Any:
+        """Return the outputs that transformers' model gives for a tensor of feature lengths."""
+        return model._get_feat_extract_output_lengths(lengths)
