@@ -111,6 +111,13 @@ def test_both_layouts_are_read_in_place(tmp_path, layout):
     assert {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")} == before
 
 
+def test_a_correction_replaces_the_stored_labels(tmp_path):
+    (fixes := tmp_path / "fixes.jsonl").write_text('{"id": "train/2", "text": "TWO"}')
+    options = [f"corpus.corrections={fixes}", "batching=sequential", "batching.batch_size=1"]
+    found = [batch.to_deepspeech()[1] for batch in asrdata.load(*write(tmp_path, "fork"), *options).train_dataloader()]
+    assert found[1:3] == [[[SYMBOLS.index(character) for character in "two"]], [labels("4")]]
+
+
 def test_training_with_the_filters_and_the_stored_statistics(tmp_path):
     corpus = write(tmp_path, "fork")
     assert job(tmp_path / "out", *corpus, *TINY, "augment=specaugment", "store=lmdb")["splits"]["test"]["words"] == 7

@@ -30,6 +30,7 @@ _MODEL_GROUPS = ("data", "features", "recipe")
 _GROUPS_UNLESS_CHOSEN = ("corpus", "batching", "scoring")
 _NEVER_TAKEN = {"corpus.allow_commands", "corpus.download", "corpus.url", "corpus.index_dir", "features.compute_on"}
 _NEVER_TAKEN |= {"recipe.terms", "recipe.compute_type"}
+_OF_THE_SAME_CORPUS = {"corpus.root", "corpus.corrections"}
 _FREE_IN_SCORING = {"data.first_word_is_id", "recipe.den_fst", "recipe.pretrained", "recipe.beams"}
 _FREE_IN_RESUMING = {"features.compute_on", "recipe.den_fst", "recipe.beams", "recipe.terms", "recipe.compute_type"}
 _TRAINING_KEYS = {"learning_rate", "weight_decay", "warmup_fraction", "dropout", "den_fst", "leaky_hmm", "l2", "terms"}
@@ -46,7 +47,7 @@ def for_scoring(checkpoint: Checkpoint, settings: Settings, roles: Sequence[str]
         is_chosen = given & {group, f"{group}._target_", "experiment"} or "task" not in given
         if group in config and (group in _MODEL_GROUPS or not is_chosen):
             settings = _adopt_group(checkpoint, settings, group, roles)
-    is_same_corpus = not any(key.startswith(("corpus", "experiment")) for key in given - {"corpus.root"})
+    is_same_corpus = not any(key.startswith(("corpus", "experiment")) for key in given - _OF_THE_SAME_CORPUS)
     if "languages" in checkpoint.inputs and is_same_corpus:  # so that it scores as it did in training
         settings = _with_language(settings, config["tokenizer"])
     return _model_inputs(checkpoint, settings, [name for name, saved in checkpoint.inputs.items() if saved])

@@ -55,7 +55,7 @@ def read_keyed_lines(path: str | Path) -> Iterator[tuple[int, str, str]]:
 
 def read_json_lines(path: str | Path) -> Iterator[tuple[int, dict[str, Any] | DataError]]:
     """Yield each line's number with its object, or with what is wrong with it."""
-    return ((number, _json_object(line, f"{path}:{number}")) for number, line in read_lines(path))
+    return ((number, json_object(line, f"{path}:{number}")) for number, line in read_lines(path))
 
 
 def _as_text(stored: BinaryIO, name: str, utf16: bool) -> io.TextIOWrapper:
@@ -65,7 +65,7 @@ def _as_text(stored: BinaryIO, name: str, utf16: bool) -> io.TextIOWrapper:
     return io.TextIOWrapper(plain, encoding="utf-8-sig", errors="surrogateescape")
 
 
-def _json_object(line: str, origin: str) -> dict[str, Any] | DataError:
+def json_object(line: str, origin: str) -> dict[str, Any] | DataError:
     try:
         record = json.loads(line)
     except (ValueError, RecursionError) as error:

@@ -165,6 +165,7 @@ class Fields:
     shards: np.ndarray = _field("", "i4", -1)  # indexes into `meta["shards"]`
     chunks: np.ndarray = _field("", "i4", -1)  # numbered from 0 along the rows
     assumed_languages: np.ndarray = _field("", "?", False)  # the language was filled in, so it chooses no audio track
+    reviewed: np.ndarray = _field("", "i1", 0)  # 1 if `corpus.corrections` confirms the text, 2 if it changed it
     is_first_of_file: np.ndarray = _field("", "?", True)
     parents: np.ndarray = _field("", "i4", -1)  # in a subset, which manifest the row is from
     parent_rows: np.ndarray = _field("", "i8", -1)  # and which row of that it is

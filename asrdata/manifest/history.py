@@ -19,7 +19,7 @@ from asrdata.core.fingerprints import fingerprint
 from asrdata.core.parallel import map_threads
 from asrdata.core.seeding import hash_text
 from asrdata.errors import DataError
-from asrdata.io import bare, is_url, joined
+from asrdata.io import Location, bare, is_url, joined
 from asrdata.manifest.freshness import staleness_check
 from asrdata.manifest.manifest import Manifest
 from asrdata.manifest.splits import ROLES
@@ -197,15 +197,19 @@ def _spans(manifest: Manifest) -> Iterator[tuple[int, int, int, float, float, in
 
 
 def _sample(manifest: Manifest, row: int) -> str:
-    """Hash the middle of the row's file, or of its part of a shard, if that is on this machine."""
-    location = manifest.location(row)
-    if manifest.holds_features or location.is_command or is_url(location.path) or manifest.is_chunked:
+    is_readable = not (manifest.holds_features or manifest.is_chunked)
+    return middle_digest(manifest.location(row), manifest.channels.item(row)) if is_readable else ""
+
+
+def middle_digest(location: Location, *more: object) -> str:
+    """Hash the middle of a file, or of its part of a shard, if that is on this machine and is not silence."""
+    if location.is_command or is_url(location.path) or (location.chunk and location.chunk.shard.kind != "plain"):
         return ""
     with suppress(OSError, ValueError), open(location.path, "rb", buffering=0) as file:  # noqa: PTH123 (pathlib is slow)
         first, size = location.span or (0, os.fstat(file.fileno()).st_size)
         data = os.pread(file.fileno(), min(_SAMPLED_BYTES, size - size // 2), first + size // 2)
         is_silence = len(set(data)) < 8
-        return "" if is_silence else fingerprint(np.frombuffer(data, np.uint8), size, manifest.channels.item(row))
+        return "" if is_silence else fingerprint(np.frombuffer(data, np.uint8), size, *more)
     return ""
 
 

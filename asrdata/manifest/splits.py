@@ -54,7 +54,8 @@ class Splits:
     `# training only` are still scored. `columns` names the extra columns that batches carry. `balance_by` samples
     the groups of a column by their hours to the power 1 / `temperature`.
     `dev_fraction` and `test_fraction` move that share of the training hours into splits named
-    `dev` and `test`, by whole speakers or whole values of the column `split_by`.
+    `dev` and `test`, by whole speakers or whole values of the column `split_by`. `corrections` is a file of
+    new transcripts and exclusions, as `task=review` writes it.
 
         Splits(train=["train.csv"], dev_fraction=0.1, test=["test.csv"])
     """
@@ -70,6 +71,7 @@ class Splits:
     dev_fraction: float | None = None
     test_fraction: float | None = None
     split_by: str | None = None
+    corrections: str | Path | None = None
 
     def __post_init__(self) -> None:
         for role in ROLES:

@@ -3,12 +3,17 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Generic
 
+from asrdata.core.cache import Cache
 from asrdata.corpora.mix import Mix
 from asrdata.errors import ConfigError
 from asrdata.loading.rows import Rows, S
+from asrdata.manifest.correcting import Corrector
+from asrdata.manifest.corrections import CorrectionFile
 from asrdata.manifest.listing import Listing
+from asrdata.manifest.manifest import Manifest
 from asrdata.manifest.splits import Splits
 
 
@@ -17,17 +22,21 @@ class SplitOpener(Generic[S]):
     """An entry is a split as the config names it. `open` is the data type's way to open one.
 
     `hold_out` divides the training splits. It returns the parts under their entries, and words for its method.
+    A data type whose splits are manifests gives its `cache`, and passes each manifest through `corrected`.
     """
 
     corpus: Any
     splits: Splits
     open: Callable[[str], S]
     hold_out: Callable[[list[S]], tuple[dict[str, S], str]] | None = None
+    cache: Cache | None = None
     parents: dict[str, S] = field(default_factory=dict)  # those that are open
 
     def __post_init__(self) -> None:
         if self.splits.held_out() and not self.hold_out:
             raise ConfigError("corpus.dev_fraction and corpus.test_fraction are for data=speech. Name the splits.")
+        if self.splits.corrections and not self.cache:
+            raise ConfigError("corpus.corrections is for data=speech and data=text. Use corpus.exclude.")
 
     def entries(self, role: str) -> list[str]:
         return self.splits.entries("test" if role == "predict" else role)
@@ -56,6 +65,23 @@ class SplitOpener(Generic[S]):
         return next(iter(self.parents or self.splits.all_entries()))
 
     def listing(self, entry: str) -> Listing:
+        listing = self.uncorrected(entry)
+        return self.corrector.listing(listing) if self.corrector else listing
+
+    def corrected(self, listing: Listing, manifest: Manifest) -> Manifest:
+        return self.corrector.manifest(listing, manifest) if self.corrector else manifest
+
+    @cached_property
+    def corrector(self) -> Corrector | None:
+        if not (self.splits.corrections and self.cache):
+            return None
+        return Corrector(CorrectionFile(Path(self.splits.corrections).expanduser()), self._all_uncorrected, self.cache)
+
+    def _all_uncorrected(self) -> list[Listing]:
+        return list(map(self.uncorrected, self.splits.all_entries()))
+
+    def uncorrected(self, entry: str) -> Listing:
+        """Return the listing without looking at any of its rows."""
         excluded = self.splits.excluded_from(entry)
         if isinstance(self.corpus, Mix):
             name, corpus, split = self.corpus.route(entry)

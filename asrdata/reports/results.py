@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from asrdata.core.outputs import write_json_lines
+from asrdata.manifest.correcting import CORRECTED
 from asrdata.manifest.values import Column
 from asrdata.pipelines.pipeline import Pipeline
 from asrdata.pipelines.speech.pipeline import SpeechPipeline
@@ -43,6 +46,11 @@ class ScoreReport:
         for name, some in by_split(rows).items():
             terms = term_counts(some, self.terms, scoring) if self.terms else {}
             result["splits"][name] = result["splits"].get(name, {}) | totals(some) | uncertainty(some) | terms
+        for split in self.pipeline.opened(roles) if self.pipeline.splits.corrections else ():
+            marked = split.manifest.ids.take(np.flatnonzero(split.manifest.reviewed == CORRECTED)).texts()
+            if scores := result["splits"].get(split.name):
+                count = sum((split.name, name) in hypotheses for name in marked)
+                result["splits"][split.name] = scores | {"corrected_references": count}
         dev = {split.name for split in self.pipeline.opened([role for role in roles if role == "dev"])}
         error_rate = totals([row for row in rows if row["split"] in dev])["error_rate"]
         if error_rate is not None and result["objective"] in (None, error_rate):

@@ -41,6 +41,7 @@ _HIDDEN = {
     "resampled",
     "degraded",
     "missing",
+    "corrected_references",
     "terms",
     "false_terms",
 } - _HEADINGS.keys()
@@ -75,6 +76,9 @@ def conditions(result: dict[str, Any]) -> list[str]:
         notes.append("The error rate counts characters in scripts without spaces, and words elsewhere.")
     if not scoring.get("cer_spaces", True):
         notes.append("CER leaves the spaces out.")
+    for name, scores in result["splits"].items():
+        if count := scores.get("corrected_references"):
+            notes.append(f"{count:,} reference(s) of {name} were corrected by corpus.corrections.")
     if degraded := result.get("degraded"):
         notes.append(f"The audio was degraded (augment.on_eval): {degraded}.")
     if missing := result.get("missing"):

@@ -47,13 +47,16 @@ def summarize(pipeline: Pipeline, roles: Sequence[str], world_size: int) -> dict
             amount = amount_in(pipeline, split, role)
             if isinstance(split, SpeechSplit) and (speakers := split.manifest.meta["speakers"]):
                 amount += f", {counted(speakers, 'speakers')}"
-            left_out = f"; {split.excluded:,} more are in corpus.exclude" if split.excluded else ""
+            reason = "excluded" if pipeline.splits.corrections else "in corpus.exclude"
+            left_out = f"; {split.excluded:,} more are {reason}" if split.excluded else ""
             if role != "train" and isinstance(split, SpeechSplit) and (count := split.manifest.meta["left_out"]):
                 left_out += f"; {count:,} model-labelled rows of its speakers are left out"
             label = f"{role} split" if split.name == role else f"{role} split {split.name}"
             lines[label.removeprefix("predict ")] = f"{counted(len(split), pipeline.item_name)}{amount}{left_out}"
     if pipeline.splits.exclusions.everywhere and not any(split.excluded for split in pipeline.opened(roles)):
         lines["corpus.exclude"] = "none of its ids is in these splits"
+    if corrector := pipeline.opener.corrector:
+        lines["corrections"] = corrector.summary()
     if "train" in roles and pipeline.entries("train"):
         lines |= describe_training(pipeline, world_size)
     evaluated = [role for role in roles if role != "train" and pipeline.entries(role)]

@@ -77,7 +77,7 @@ def _index_share(job: Job) -> int | None:
     if all(section.get("index_job") is None for section in sections):
         return None
     pipeline = build_pipeline(job.settings)
-    listings = map(pipeline.opener.listing, pipeline.splits.all_entries()) if pipeline.vocabulary else ()
+    listings = map(pipeline.opener.uncorrected, pipeline.splits.all_entries()) if pipeline.vocabulary else ()
     if (indexed := index_share(listings)) is None:
         raise ConfigError(
             "corpus.index_job shares out the indexing of shards, and this corpus has none. Leave it unset."

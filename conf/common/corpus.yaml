@@ -5,6 +5,7 @@ dev: [] # splits that choose the checkpoint and give the objective
 test: [] # splits that are only scored
 weights: null # one per training split: how often each of its rows appears in an epoch
 exclude: null # path or URL: a file of ids to leave out, one per line, or a list of ids; those below '# training only' are still scored
+corrections: null # path: JSON Lines of new transcripts and excluded rows, which task=review writes and every task applies
 columns: [] # extra columns to put into batch.columns
 dev_fraction: null # of the training hours, to hold out as the split dev in place of the preset's
 test_fraction: null # the same, as the split test

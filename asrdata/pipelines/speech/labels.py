@@ -11,6 +11,7 @@ from asrdata.core.cache import Cache
 from asrdata.core.seeding import generator
 from asrdata.errors import DataError
 from asrdata.loading.rows import Rows
+from asrdata.manifest.correcting import CORRECTED
 from asrdata.pipelines.speech.rows import SpeechSplit
 from asrdata.pipelines.styles import Styles
 from asrdata.text import DictionaryTokenizer, Style, Tokenizer
@@ -102,7 +103,8 @@ def tokenize_split(
                 f"{split.id(row)} has the stored label {labels.values.max()}, but the dictionary has only "
                 f"{tokenizer.vocab_size} symbols. Set tokenizer.path to the database's dictionary."
             )
-        texts = (labels[row] for row in range(len(labels)))
+        marks = (split.manifest.reviewed == CORRECTED).tolist()
+        texts = (split.manifest.texts.text(row) if is_new else labels[row] for row, is_new in enumerate(marks))
     return tokenize(
         split.name, enumerate(texts, 1), [split.fingerprint, is_stored, "speech", *styled], tokenizer, cache
     )

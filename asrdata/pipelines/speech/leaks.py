@@ -73,7 +73,7 @@ def check_references(pipeline: "SpeechPipeline", role: str) -> None:
             pipeline.allow.require(
                 "model_labelled",
                 f"{_count(rows, split)} are model-labelled, such as {split.id(rows[0])}, and a model cannot be scored "
-                "against a model's words. Correct the rows and remove their model_labelled, or score other ones.",
+                "against a model's words. Correct or confirm the rows in task=review, or score other ones.",
             )
 
 

@@ -54,7 +54,8 @@ class SpeechPipeline(Pipeline[SpeechSplit]):
         **common: Any,
     ) -> None:
         super().__init__(**common)
-        self.opener = SplitOpener(self.corpus, self.splits, partial(_open, self), partial(held_out_splits, self))
+        hold_out = partial(held_out_splits, self)
+        self.opener = SplitOpener(self.corpus, self.splits, partial(_open, self), hold_out, self.cache)
         if inputs is None:
             text_of = partial(_transcripts, self.opener)
             self.vocabulary = Vocabulary(
@@ -103,7 +104,8 @@ class SpeechPipeline(Pipeline[SpeechSplit]):
 def _open(pipeline: SpeechPipeline, entry: str) -> SpeechSplit:
     name, listing = pipeline.splits.name(entry), pipeline.opener.listing(entry)
     stores = pipeline.stores
-    manifest, copy = stores.open_split(name, listing) if stores else (scan(listing, pipeline.cache), None)
+    scanned, copy = stores.open_split(name, listing) if stores else (scan(listing, pipeline.cache), None)
+    manifest = pipeline.opener.corrected(listing, scanned)
     if manifest.holds_features == pipeline.features.needs_audio:
         held, remedy = ("features", "precomputed") if manifest.holds_features else ("audio", "fbank")
         raise ConfigError(f"The split {name} holds {held}, which these features cannot use. Set features={remedy}.")
@@ -117,6 +119,7 @@ def _open(pipeline: SpeechPipeline, entry: str) -> SpeechSplit:
         excluded=manifest.meta["excluded"],
         listing=listing,
         manifest=manifest,
+        uncorrected=scanned,
         copied_store=copy,
     )
 

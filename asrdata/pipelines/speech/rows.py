@@ -15,6 +15,7 @@ from asrdata.stores.store import Store
 class SpeechSplit(Split):
     listing: Listing
     manifest: Manifest
+    uncorrected: Manifest | None = None  # the same rows with the corpus's own texts, by which their store is known
     copied_store: Store | None = None  # used without its audio, which is not here
     parents: tuple["SpeechSplit", ...] = ()  # the splits that its rows were taken from, where it is a subset
     has_languages: bool = False  # whether `Languages.filled` is done with it

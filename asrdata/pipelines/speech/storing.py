@@ -72,7 +72,7 @@ class SpeechStores:
             return None
         reader = corpus_reader(split, self.features)
         compute = reader.read if self.holds_waves else partial(read_frames, split, reader, features=self.features)
-        return speech_spec(self._wanted(split.name, split.listing), split.manifest, compute)
+        return speech_spec(self._wanted(split.name, split.listing), split.uncorrected or split.manifest, compute)
 
     def reader(self, split: SpeechSplit) -> Reader:
         """Return the reader of the split's store, which is built first if need be."""

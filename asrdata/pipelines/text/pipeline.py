@@ -79,7 +79,7 @@ class TextPipeline(Pipeline[TextSplit]):
         **common: Any,
     ) -> None:
         super().__init__(batching=batching or Budget(max_batch_tokens=2000), **common)
-        self.opener = SplitOpener(self.corpus, self.splits, self._open)
+        self.opener = SplitOpener(self.corpus, self.splits, self._open, cache=self.cache)
         self._reader = _TextReader(self.opener, self.cache, first_word_is_id)
         self.inputs = self.vocabulary = Vocabulary(
             self.opener, self.cache, self._reader.text_of, tokenizer, text_settings, is_capped
@@ -113,7 +113,8 @@ class _TextReader:
     def text_of(self, entry: str) -> Manifest | TextFile:
         if (path := self._text_file(entry)) is None:
             if entry not in self._manifests:
-                self._manifests[entry] = scan(self.opener.listing(entry), self.cache, text_only=True)
+                listing = self.opener.listing(entry)
+                self._manifests[entry] = self.opener.corrected(listing, scan(listing, self.cache, text_only=True))
             return self._manifests[entry]
         name = self.opener.splits.name(entry)
         key = fingerprint(self.cache.contents_digest([path]), self.first_word_is_id, sorted(self._excluded_lines(name)))

@@ -36,13 +36,15 @@ def _list(pipeline: SpeechPipeline) -> tuple[list[CheckedRow], list[Problem]]:
     rows: list[CheckedRow] = []
     problems: list[Problem] = []
     excluded: list[str] = []
+    corrector = pipeline.opener.corrector
     for split in pipeline.splits.all_entries():
         listing, name, before = pipeline.opener.listing(split), pipeline.splits.name(split), len(rows)
         is_training = split in pipeline.splits.entries("train")
         warnings: list[str] = []
         try:
             for utterance in listing.utterances(excluded.append, warnings.append):
-                rows.append(CheckedRow(name, is_training, listing.corpus, utterance))
+                corrected = corrector.utterance(listing, utterance) if corrector else utterance
+                rows.append(CheckedRow(name, is_training, listing.corpus, corrected))
             if len(rows) == before:
                 raise DataError(f"The split {name!r} is empty.")
         except DataError as error:
@@ -51,6 +53,8 @@ def _list(pipeline: SpeechPipeline) -> tuple[list[CheckedRow], list[Problem]]:
         problems += [Problem(kind="unread_data", split=name, message=warning) for warning in warnings]
     if fault := pipeline.splits.unmatched(excluded):
         problems.append(Problem(kind="unmatched_exclusion", split="", message=f"corpus.exclude: {fault}"))
+    if corrector and (fault := corrector.unmatched()):
+        problems.append(Problem(kind="unmatched_correction", split="", message=f"corpus.corrections: {fault}"))
     return rows, problems
 
 
