@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -24,7 +24,7 @@ class Budget:
     An item that is over budget by itself follows `oversize`: a batch of its own, `drop` or `error`.
     """
 
-    max_batch_seconds: float = 60.0
+    max_batch_seconds: float | str = 60.0  # "auto" is replaced by a number before an epoch is planned
     max_batch_tokens: int | None = None
     max_rows: int | None = None
     quadratic_seconds: float | None = None
@@ -33,8 +33,11 @@ class Budget:
     eval_batch_size: int | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
-        for key in ("max_batch_seconds", "quadratic_seconds"):
-            check_positive(f"batching.{key}", getattr(self, key))
+        if not isinstance(self.max_batch_seconds, str):
+            check_positive("batching.max_batch_seconds", self.max_batch_seconds)
+        elif self.max_batch_seconds != "auto":
+            raise ConfigError(f"batching.max_batch_seconds={self.max_batch_seconds} must be a number or auto.")
+        check_positive("batching.quadratic_seconds", self.quadratic_seconds)
         for key in ("max_batch_tokens", "max_rows", "eval_batch_size"):
             check_range(f"batching.{key}", getattr(self, key), 1)
         check_range("batching.jitter_stdev", self.jitter_stdev, 0, 1000)
@@ -73,8 +76,9 @@ class Budget:
         return Batches(order, _bounds(_cut(capacities[order], 1.0), len(order)))
 
     def over_budget(self, sizes: Sizes) -> np.ndarray:
-        """Mark the items that exceed the budget even alone."""
-        return self.capacities(sizes.costs, sizes) < 1
+        """Mark the items that exceed the budget even alone. One that is found holds the longest."""
+        rule = replace(self, max_batch_seconds=1e12) if self.max_batch_seconds == "auto" else self
+        return rule.capacities(sizes.costs, sizes) < 1
 
     def _caps_labels(self, sizes: Sizes) -> bool:
         return self.max_batch_tokens is not None and sizes.unit != "tokens" and sizes.tokens is not None
@@ -86,11 +90,16 @@ class Budget:
 
     def capacities(self, lengths: np.ndarray, sizes: Sizes) -> np.ndarray:
         """Return the most rows that a batch holding each item may have, were it of these lengths."""
-        budget: float | None = self.max_batch_seconds
+        budget: float | str | None = self.max_batch_seconds
         if sizes.unit in ("tokens", "items"):
             key = "max_batch_tokens" if sizes.unit == "tokens" else "max_rows"
             if (budget := getattr(self, key)) is None:
                 raise ConfigError(f"This data has no duration, so batching=budget needs batching.{key}.")
+        if isinstance(budget, str):
+            raise ConfigError(
+                "batching.max_batch_seconds=auto is found by trying batches on a model, and there is none here. Set "
+                "it to a number, such as the one that task=train reports with auto."
+            )
         capacities = budget / np.maximum(self._costs(lengths, sizes), 1e-9)
         if self._caps_labels(sizes):
             assert sizes.tokens is not None and self.max_batch_tokens is not None

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 from tqdm.auto import tqdm
 from tqdm.std import tqdm as plain_tqdm
 
+from asrdata.core.machine import available_cores
 from asrdata.errors import AsrDataError
 
 T = TypeVar("T")
@@ -25,10 +26,6 @@ _MAX_WORKERS = 16
 _WAITING_WORKERS = 32
 _FIRST_LINE_SECONDS, _LINE_SECONDS = 5, 30
 _task: Callable[[Any], Any]  # set in each worker process of `map_processes`
-
-
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class ThreadPool(ThreadPoolExecutor):

@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, Generic, ParamSpec
 import pytorch_lightning
 from pytorch_lightning import Trainer
 
-from asrdata.core.parallel import available_cores
+from asrdata.datamodules.budget import fit_budget, lightning_trial
 from asrdata.datamodules.ranks import agree, is_distributed, rank_and_world_size
 from asrdata.datamodules.resuming import FitPosition, is_fitting
 from asrdata.errors import AsrDataError, ResumeError
+from asrdata.loading.cores import cores_per_rank
 from asrdata.loading.loader import EvalLoader, TrainLoader
 from asrdata.loading.state import Position
 from asrdata.manifest.splits import ROLES
@@ -63,7 +64,7 @@ class WaitReport:
     pipeline: Pipeline
     has_advised: bool = False
 
-    def log(self, trainer: Trainer, epoch: int, step: int, share: float) -> None:
+    def log(self, trainer: Trainer, workers: int, epoch: int, step: int, share: float) -> None:
         if step != trainer.num_training_batches or not trainer.is_global_zero or not is_fitting(trainer):
             return
         log.info("Epoch %d waited for data %.1f%% of the time.", epoch, 100 * share)
@@ -71,12 +72,12 @@ class WaitReport:
             logger.log_metrics({"data_wait": share}, trainer.global_step)
         if share > _HIGH_SHARE and trainer.num_training_batches >= _FEWEST_STEPS and not self.has_advised:
             self.has_advised = True
-            workers, checks = self.pipeline.loader.num_workers, self.pipeline.checks
+            checks = self.pipeline.checks
             other_remedy = checks.quicker_loading() if checks else ""
-            more = min(max(2 * workers, 2), available_cores() // trainer.num_devices)
+            more = min(max(2 * workers, 2), cores_per_rank(trainer.world_size, trainer.strategy.root_device))
             remedies = filter(None, [f"loader.num_workers={more}" if more > workers else "", other_remedy])
             remedy = " or ".join(remedies) or "loader.prefetch_batches=8"
-            level = logging.WARNING if workers else logging.INFO  # having none is the default, and no fault
+            level = logging.WARNING if workers else logging.INFO  # having none is the default on a CPU, and no fault
             log.log(level, "Training waited for data %.0f%% of the time. Try %s.", 100 * share, remedy)
 
 
@@ -153,7 +154,10 @@ class DataModule(EitherDataModule, Generic[P]):
         loader = self._train_loader = self.pipeline.train_loader(self._ranks)
         loader.seek(self._fit.start)
         if self.trainer and is_fitting(self.trainer):
-            loader.on_batch = partial(self._waits.log, self.trainer)
+            loader.for_device(self.trainer.strategy.root_device)
+            if self.pipeline.planning.lacks_budget:
+                fit_budget(self.pipeline, lightning_trial(self.trainer))
+            loader.on_batch = partial(self._waits.log, self.trainer, loader.num_workers)
             self._fit.attach(self.trainer, loader)
         return loader
 
@@ -215,7 +219,8 @@ class DataModule(EitherDataModule, Generic[P]):
         self.check(role, trains=self._train_loader is not None)
         if role not in self._eval_loaders:
             self._eval_loaders[role] = self.pipeline.eval_loader(role, self._ranks)
-        return self._eval_loaders[role]
+        loader = self._eval_loaders[role]
+        return loader.for_device(self.trainer.strategy.root_device) if self.trainer else loader
 
 
 def _ranks(data: DataModule) -> tuple[int, int]:

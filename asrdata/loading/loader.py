@@ -12,6 +12,7 @@ import weakref
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import chain, islice
 from typing import Any, Self
 
@@ -24,6 +25,7 @@ from asrdata.batching.windowed.planner import WindowedPlanner
 from asrdata.errors import DataError
 from asrdata.io.spool import spool_of
 from asrdata.loading.batch import Source
+from asrdata.loading.cores import count_workers
 from asrdata.loading.fetch import BatchDataset, Fetched, WindowFetcher
 from asrdata.loading.settings import LoaderSettings
 from asrdata.loading.state import Position, StateFormat
@@ -50,6 +52,8 @@ class _Workers:
 
     source: Source
     settings: LoaderSettings
+    ranks: Ranks
+    device: torch.device | None = None  # the model's; None is the machine's accelerator, if it has one
     idle: list[DataLoader] = field(default_factory=list)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -71,7 +75,7 @@ class _Workers:
                 yield fetched
 
     def _load(self, requests: Iterator[Request], steps: int) -> Generator[Fetched, None, None]:
-        if not self.settings.num_workers and not self._pins:  # a DataLoader would add only its time per batch
+        if not self.count and not self._pins:  # a DataLoader would add only its time per batch
             yield from map(self.dataset.__getitem__, requests)
             return
         # A pass has its workers to itself, so that a second iterator cannot disturb the first.
@@ -102,9 +106,20 @@ class _Workers:
         may_skip = self.source.training and self.settings.on_error == "skip"
         return BatchDataset(self.source, may_skip, self.settings.fetcher())
 
+    @cached_property
+    def count(self) -> int:
+        return count_workers(self.settings, self._device, self.ranks()[1], len(self.source.rows), self.source.training)
+
+    @property
+    def _device(self) -> torch.device:
+        found = self.device or (torch.accelerator.is_available() and torch.accelerator.current_accelerator())
+        return found or torch.device("cpu")
+
     @property
     def _pins(self) -> bool:
-        return self.settings.pin_memory and torch.accelerator.is_available()
+        if self.settings.pin_memory == "auto":
+            return self._device.type in ("cuda", "xpu")
+        return bool(self.settings.pin_memory) and torch.accelerator.is_available()
 
     def _new_data_loader(self) -> DataLoader:
         # Collected in one reference cycle with their loader, workers would take 5 s each to be stopped.
@@ -120,10 +135,10 @@ class _Workers:
             self.dataset,  # type: ignore[arg-type]
             sampler=_Requests(),
             batch_size=None,
-            num_workers=settings.num_workers,
+            num_workers=self.count,
             pin_memory=self._pins,
             generator=torch.Generator(),  # or each pass would take a number from the model's generator
-            **(with_workers if settings.num_workers else {}),
+            **(with_workers if self.count else {}),
         )
 
 
@@ -138,7 +153,16 @@ class Loader:
     def __init__(self, source: Source, settings: LoaderSettings, ranks: Ranks) -> None:
         self.source, self.settings, self._ranks = source, settings, ranks
         self.skipped: dict[str, str] = {}
-        self._workers = _Workers(source, settings)
+        self._workers = _Workers(source, settings, ranks)
+
+    @property
+    def num_workers(self) -> int:
+        return self._workers.count
+
+    def for_device(self, device: torch.device | str) -> Self:
+        """Say where the model is, before the first pass. The `auto` settings follow it."""
+        self._workers.device = torch.device(device)
+        return self
 
     @property
     def splits(self) -> list[str]:

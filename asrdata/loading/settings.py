@@ -4,15 +4,15 @@ import multiprocessing
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from asrdata.errors import check_choice, check_positive, check_range
+from asrdata.errors import ConfigError, check_choice, check_positive, check_range
 from asrdata.io import Fetcher
 from asrdata.io.urls import current_logins
 
 
 @dataclass(frozen=True, kw_only=True)
 class LoaderSettings:
-    num_workers: int = 0
-    pin_memory: bool = False
+    num_workers: int | str = "auto"
+    pin_memory: bool | str = "auto"
     persistent_workers: bool = True
     prefetch_batches: int = 2
     start_method: str | None = None
@@ -26,7 +26,11 @@ class LoaderSettings:
     _logins: dict[str, str] = field(default_factory=current_logins, init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
-        check_range("loader.num_workers", self.num_workers, 0)
+        if not isinstance(self.num_workers, str):
+            check_range("loader.num_workers", self.num_workers, 0)
+        elif self.num_workers != "auto":
+            raise ConfigError(f"loader.num_workers={self.num_workers} must be a whole number or auto.")
+        check_choice("loader.pin_memory", self.pin_memory, (True, False, "auto"))
         check_range("loader.prefetch_batches", self.prefetch_batches, 1)
         check_range("loader.max_skipped", self.max_skipped, 0)
         check_positive("loader.spool_gb", self.spool_gb)

@@ -36,13 +36,20 @@ class StateFormat:
     """`identify` gives, for a plan that is windowed or not, `corpus`, `tokenizer`, `batching` and `selection`.
 
     Unless `windowed` is given, a run resumes with the kind of plan that it began with, wherever its shards are now.
+    `adopt` gets a saved identity before that is compared, and takes from it what the settings left open.
     """
 
     def __init__(
-        self, identify: Callable[[bool], dict[str, Any]], on_change: str, *, windowed: bool | None, by_default: bool
+        self,
+        identify: Callable[[bool], dict[str, Any]],
+        adopt: Callable[[dict[str, Any]], None],
+        on_change: str,
+        *,
+        windowed: bool | None,
+        by_default: bool,
     ) -> None:
-        self._identify, self._on_change, self._asked = identify, on_change, windowed
-        self._identities: dict[bool, dict[str, Any]] = {}
+        self._identify, self._adopt, self._on_change, self._asked = identify, adopt, on_change, windowed
+        self.identities: dict[bool, dict[str, Any]] = {}
         self.windowed = by_default if windowed is None else windowed
 
     @property
@@ -58,6 +65,7 @@ class StateFormat:
             raise ResumeError("The checkpoint's loader state is from a newer asrdata, or damaged. Upgrade asrdata.")
         position = Position(state["epoch"], tuple((ranks, steps) for ranks, steps in state["legs"]))
         was_windowed = bool(state.get("windowed"))
+        self._adopt(state["identity"])
         changed = differences(state["identity"], self._identity(was_windowed))
         if self._asked not in (None, was_windowed):
             changed.append(f"the batching (windowed: {was_windowed} -> {self._asked})")
@@ -77,9 +85,9 @@ class StateFormat:
         return fresh
 
     def _identity(self, windowed: bool) -> dict[str, Any]:
-        if windowed not in self._identities:
-            self._identities[windowed] = self._identify(windowed)
-        return self._identities[windowed]
+        if windowed not in self.identities:
+            self.identities[windowed] = self._identify(windowed)
+        return self.identities[windowed]
 
 
 def differences(before: dict[str, Any], after: dict[str, Any]) -> list[str]:

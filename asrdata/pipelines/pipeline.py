@@ -10,6 +10,7 @@
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol
@@ -82,6 +83,7 @@ class Pipeline(Generic[S]):
     inputs: ModelInputs | None = None
     stores: SplitStores | None = None
     checks: "SpeechChecks | None" = None
+    found_budget: float | None = None  # seconds, for `max_batch_seconds=auto`
 
     def __init__(
         self,
@@ -159,7 +161,15 @@ class Pipeline(Generic[S]):
 
     @property
     def planner(self) -> Planner | WindowedPlanner:
-        return self.planning.planner(self.states.windowed)
+        return self._planner(self.states.windowed)
+
+    def use_budget(self, seconds: float) -> None:
+        """Train with this in place of `max_batch_seconds=auto`."""
+        self.planning, self.found_budget = self.planning.with_budget(seconds), seconds
+        self.states.identities.clear()
+
+    def _planner(self, windowed: bool) -> Planner | WindowedPlanner:
+        return self.planning.planner(windowed)
 
     @cached_property
     def states(self) -> StateFormat:
@@ -170,9 +180,16 @@ class Pipeline(Generic[S]):
             custom = {f"settings of your {name}": digest for name, digest in self._custom_settings.items() if digest}
             return {"tokenizer": tokenizer} | self.planning.identity(windowed) | custom | vocabulary
 
+        def adopt(saved: dict[str, Any]) -> None:
+            is_auto = self.found_budget or self.planning.lacks_budget
+            if is_auto and saved["batching"]["kind"] == type(self.batching).__name__:
+                seconds = saved["batching"].get("max_batch_seconds", Budget.max_batch_seconds)
+                if seconds != "auto":
+                    self.use_budget(seconds)
+
         # In corpus order, a rank is through with a chunk before it needs the next.
         wants_windows = self.planning.inputs.is_chunked and type(self.batching) is not Sequential
-        return StateFormat(identify, self.on_change, windowed=self.windows.windowed, by_default=wants_windows)
+        return StateFormat(identify, adopt, self.on_change, windowed=self.windows.windowed, by_default=wants_windows)
 
     def identity(self, roles: Sequence[str]) -> dict[str, Any]:
         """Return what all ranks must agree on."""
@@ -191,7 +208,10 @@ class Pipeline(Generic[S]):
             sizes = inputs.sizes_of(np.arange(len(rows)))
             windowed = inputs.is_chunked if self.windows.windowed is None else self.windows.windowed
             chunks = inputs.chunks if windowed and any(len(some) for _, some in inputs.chunk_columns) else None
-        return evaluation_plan(rule_for(self.batching, sizes), sizes, rows.spans, world_size, chunks)
+        rule = self.batching
+        if isinstance(rule, Budget) and rule.max_batch_seconds == "auto":  # the search tries no decoding
+            rule = replace(rule, max_batch_seconds=min(float(Budget.max_batch_seconds), self.found_budget or np.inf))
+        return evaluation_plan(rule_for(rule, sizes), sizes, rows.spans, world_size, chunks)
 
     def prepare(self, roles: Sequence[str]) -> None:
         for role in filter(self.entries, roles):
@@ -206,7 +226,7 @@ class Pipeline(Generic[S]):
         """`ranks` gives this rank and the world size, and is called only once a length or a batch is wanted."""
         from asrdata.loading.loader import TrainLoader
 
-        return TrainLoader(self.source("train"), self.loader, ranks, self.planning.planner, self.states)
+        return TrainLoader(self.source("train"), self.loader, ranks, self._planner, self.states)
 
     def eval_loader(self, role: str, ranks: Callable[[], tuple[int, int]] = lambda: (0, 1)) -> "EvalLoader":
         from asrdata.loading.loader import EvalLoader

@@ -1,14 +1,15 @@
 """From the training rows to their weights, their planner, and what a resume must find unchanged."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from copy import copy
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from asrdata.allow import Allowed
-from asrdata.batching import Packing, Rule, Sampler, Sizes, Windows
+from asrdata.batching import Budget, Packing, Rule, Sampler, Sizes, Windows
 from asrdata.batching.batches import Grouped
 from asrdata.batching.chunks import LOOSE, Chunks
 from asrdata.batching.packing import PackedDraws, Packer, packer_for
@@ -102,6 +103,19 @@ class Planning:
         if not self.packing.pack:
             return None
         return packer_for(self.packing, self._population, self.rule, self.inputs.sample_rate, self.filter.max_tokens)
+
+    @property
+    def lacks_budget(self) -> bool:
+        """Whether `max_batch_seconds=auto` has yet to be replaced by a number."""
+        is_auto = isinstance(self.rule, Budget) and self.rule.max_batch_seconds == "auto"
+        return is_auto and self.selection.largest.unit in ("frames", "samples")
+
+    def with_budget(self, seconds: float) -> "Planning":
+        """Return a copy with this budget. Under `auto`, only the planners depend on it, so the rest is kept."""
+        assert isinstance(self.rule, Budget)
+        other = copy(self)
+        other.rule, other._planners = replace(self.rule, max_batch_seconds=seconds), {}
+        return other
 
     def planner(self, windowed: bool) -> Planner | WindowedPlanner:
         if windowed not in self._planners:

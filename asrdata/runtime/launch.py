@@ -18,7 +18,7 @@ from typing import Any
 from lightning_fabric.plugins.environments.lightning import find_free_network_port
 from pytorch_lightning import Trainer
 
-from asrdata.core.parallel import available_cores
+from asrdata.core.machine import available_cores
 from asrdata.errors import AsrDataError
 from asrdata.runtime.job import Job, read_result
 from asrdata.runtime.signals import Signals
@@ -44,6 +44,7 @@ def run_ranks(job: Job, trainer: Trainer, signals: Signals | None = None) -> dic
         "OMP_NUM_THREADS": str(max(available_cores() // devices, 1)),
     }
     shared = defaults | os.environ | {"NODE_RANK": str(node), "WORLD_SIZE": str(devices * trainer.num_nodes)}
+    shared["LOCAL_WORLD_SIZE"] = str(devices)
     shared["PYTHONPATH"] = os.pathsep.join(path or "." for path in sys.path)
     with tempfile.TemporaryDirectory() as scratch:
         settings = [job.settings.as_dict(), job.settings.given, sorted(job.settings.chosen), job.settings.secrets]

@@ -71,12 +71,14 @@ _LISTED_GROUPS = 120
 
 
 def describe_training(pipeline: Pipeline, world_size: int) -> dict[str, str]:
+    excluded = {"excluded": "; ".join(_excluded(pipeline)) or "none"}
+    if pipeline.planning.lacks_budget:
+        return excluded | {"batching": "Budget, with the largest that fits, which is found when training starts"}
     selection, schedule = pipeline.selection, pipeline.planner.plan(0, world_size)
     plan = schedule.whole(_MEASURED_ROWS) if isinstance(schedule, WindowedPlan) else schedule
     figures, rows = measure(plan), plan.batches.rows
     measured = "each epoch" if plan.steps == schedule.steps else f"first {plan.steps:,} steps"
-    lines = {
-        "excluded": "; ".join(_excluded(pipeline)) or "none",
+    lines = excluded | {
         "batching": f"{type(pipeline.batching).__name__}, {type(pipeline.sampler).__name__.lower()} over "
         f"{counted(world_size, 'ranks')}: {counted(schedule.steps, 'steps')} per epoch",
         "batch size": f"{rows.mean():.1f} per rank on average ({rows.min()} to {rows.max()}), "

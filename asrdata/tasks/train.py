@@ -147,6 +147,8 @@ def _finish(job: Job, trainer: Trainer, recipe: LightningModule, data: DataModul
     result = score(job, trainer, recipe, data, f"this run's {type(recipe).__name__} at step {step}")
     result |= {"scored_step": step, "final_step": final, "skipped": skipped}
     result |= exclusions(data.pipeline)
+    if data.pipeline.found_budget:
+        result["max_batch_seconds"] = data.pipeline.found_budget
     if result["objective"] is None and not has_dev:
         result["objective"] = kept.train_loss
     if trainer.is_global_zero and isinstance(recipe, Exportable):

@@ -124,7 +124,7 @@ class Recognizer:
         # A store holds whole rows, so the splits that have their audio, and may be in windows, must not go through one.
         for _, some in groupby(splits, lambda split: bool(split.copied_store)):
             loader = self.pipeline.over(list(some)).eval_loader("predict", lambda: (rank, world_size))
-            for loaded in loader if self.pipeline.loader.num_workers else prefetched(loader):
+            for loaded in loader if loader.for_device(self.device).num_workers else prefetched(loader):
                 if not (batch := self.precision.convert_input(loaded).to(self.device)).is_filler.all():
                     yield batch
 

@@ -1,6 +1,6 @@
 # Workers, and fetching from servers.
-num_workers: 0 # processes per rank
-pin_memory: false # page-locked batches, for faster copies to a GPU
+num_workers: auto # processes per rank; auto follows the rank's cores and the device
+pin_memory: auto # page-locked batches, for faster copies to a GPU; auto is true on one
 persistent_workers: true # keep the workers between epochs (needs num_workers)
 prefetch_batches: 2 # per worker (needs num_workers)
 start_method: null # fork, spawn or forkserver; null is the process's own (needs num_workers)

@@ -169,7 +169,7 @@ def long_rows(pipeline: "SpeechPipeline", role: str) -> Iterator[tuple[SpeechSpl
     """Yield the rows that the command line refuses, each with why. A larger limit of the user's own counts."""
     chosen = getattr(pipeline.batching, "max_batch_seconds", None), pipeline.filter.max_seconds
     fixed, rows = pipeline.features.padded_seconds, pipeline.rows(role)
-    limit = fixed or max([LONGEST_SECONDS, *filter(None, chosen)])
+    limit = fixed or max([LONGEST_SECONDS, *(seconds for seconds in chosen if isinstance(seconds, int | float))])
     for block in row_blocks(len(rows)):
         lengths = pipeline.builder.plan_inputs(rows, role).sizes_of(block).lengths
         is_long = (lengths > limit) & (pipeline.selection.keep[block] if role == "train" else True)
