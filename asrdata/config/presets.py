@@ -4,6 +4,7 @@ from asrdata.config.choices import packaged_choices
 from asrdata.config.paths import listed
 from asrdata.config.settings import Settings
 from asrdata.errors import ConfigError
+from asrdata.manifest.splits import ROLES, Splits
 
 _DEMOS = ("asrdata.corpora.Demo", "asrdata.corpora.SnipsDemo")
 _NAMES_DATA = ("root", "audio_dir", "parts")
@@ -45,6 +46,13 @@ def with_whole_corpus_scored(settings: Settings) -> Settings:
         is_root = section["_target_"].endswith(".Folder") and "corpus.train" not in settings.given
         return settings.with_keys("corpus", test=["."] if is_root else section["train"], train=[], weights=None)
     return settings
+
+
+def chosen_entries(settings: Settings, splits: Splits) -> dict[str, list[str]]:
+    """Return by role the splits that the user named, or else the corpus's own. Nothing is held out of them."""
+    own = splits.all_entries()
+    by_role = {role: [entry for entry in splits.entries(role) if entry in own] for role in ROLES}
+    return {role: some for role, some in by_role.items() if some and f"corpus.{role}" in settings.given} or by_role
 
 
 def _is_default(settings: Settings) -> bool:

@@ -9,13 +9,13 @@ import numpy as np
 import soundfile
 
 from asrdata.audio import mix_channels, read_blocks, resample
-from asrdata.errors import AsrDataError
+from asrdata.errors import AsrDataError, DataError
 from asrdata.io import redacted
 from asrdata.pipelines.speech.pipeline import SpeechPipeline
 from asrdata.pipelines.speech.readers import AudioReader
 from asrdata.pipelines.speech.rows import SpeechSplit
 
-_RATE = 16000
+RATE = 16000
 
 
 @dataclass(frozen=True)
@@ -33,19 +33,23 @@ def playable(
     """
     seconds = split.manifest.durations.item(row)
     try:
-        if not (reader := pipeline.readers.direct(split)).gives_waves:
-            return Playback(note="No audio: this split holds features.")
-        if isinstance(reader, AudioReader):
-            blocks = read_blocks(split.manifest.clip(row), _RATE, start=start, block_seconds=max_seconds)
-            samples = mix_channels(next(blocks, np.zeros((1, 1), np.float32)))
-        else:
-            samples = resample(reader.read(row), pipeline.features.sample_rate, _RATE)
-            samples = samples[round(start * _RATE) :][: round(max_seconds * _RATE)]
+        samples = samples_of(pipeline, split, row, start, max_seconds)
     except AsrDataError as error:
         return Playback(note=f"No audio: {redacted(str(error))}")
-    note = f"From {_clock(start)} to {_clock(start + len(samples) / _RATE)} of {_clock(seconds)}."
+    note = f"From {_clock(start)} to {_clock(start + len(samples) / RATE)} of {_clock(seconds)}."
     format = "MP3" if "MP3" in soundfile.available_formats() else "FLAC"
-    return Playback(audio_url(samples, _RATE, format), note if seconds > max_seconds else "")
+    return Playback(audio_url(samples, RATE, format), note if seconds > max_seconds else "")
+
+
+def samples_of(pipeline: SpeechPipeline, split: SpeechSplit, row: int, start: float, seconds: float) -> np.ndarray:
+    """Return at most `seconds` of a row from `start` on, at `RATE`. Only that much of a recording is decoded."""
+    if not (reader := pipeline.readers.direct(split)).gives_waves:
+        raise DataError("this split holds features.")
+    if isinstance(reader, AudioReader):
+        blocks = read_blocks(split.manifest.clip(row), RATE, start=start, block_seconds=seconds)
+        return mix_channels(next(blocks, np.zeros((1, 1), np.float32)))
+    samples = resample(reader.read(row), pipeline.features.sample_rate, RATE)
+    return samples[round(start * RATE) :][: round(seconds * RATE)]
 
 
 def _clock(seconds: float) -> str:

@@ -44,6 +44,10 @@ class Axis:
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:
+    write_lines(path, [render_page(template, **values)])
+
+
+def render_page(template: str, **values: Any) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("asrdata", "."),
         autoescape=True,
@@ -51,4 +55,4 @@ def write_page(path: Path, template: str, **values: Any) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    write_lines(path, [environment.get_template(template).render(values)])
+    return environment.get_template(template).render(values)

@@ -1,5 +1,6 @@
 """What the terminal shows."""
 
+import json
 import logging
 import re
 import shlex
@@ -66,7 +67,21 @@ def aligned(lines: Mapping[str, str]) -> str:
 
 def typed(key: str, value: object) -> str:
     """Quote the value for Hydra's grammar, and then for the shell, where either needs it."""
-    text = str(value)
-    if not re.fullmatch(r"[\w/.+-]+", text, re.ASCII):
-        text = '"' + text.replace('"', '\\"') + '"'
-    return shlex.quote(f"{key}={text}")
+    return shlex.quote(f"{key}={hydra_value(value)}")
+
+
+def hydra_value(value: object) -> str:
+    """Write a value in Hydra's grammar.
+
+    >>> hydra_value({"a": ["x.csv", "été", "7", 7, None]})
+    '{a:[x.csv,"été","7",7,null]}'
+    """
+    if isinstance(value, Mapping):
+        return "{" + ",".join(f"{key}:{hydra_value(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(hydra_value, value))}]"
+    if isinstance(value, bool | int | float | None):
+        return json.dumps(value)
+    if re.fullmatch(r"(?!(null|true|false|inf|nan|[\d_.+e-]+)$)[\w/.+-]+", text := str(value), re.ASCII | re.I):
+        return text
+    return '"' + text.replace('"', '\\"').replace("${", "\\${") + '"'

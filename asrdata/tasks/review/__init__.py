@@ -1,0 +1,5 @@
+"""`task=review`."""
+
+from asrdata.tasks.review.task import Review
+
+__all__ = ["Review"]
