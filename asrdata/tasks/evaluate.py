@@ -12,6 +12,8 @@ from asrdata.runtime.model import check_model_choice, check_rows, load_model
 from asrdata.runtime.scoring import score
 from asrdata.runtime.summary import announce
 from asrdata.runtime.trainer import build_trainer
+from asrdata.scoring.hypotheses import FILE_NAME
+from asrdata.tasks.review.command import offer_scores
 
 _ROLES = ("dev", "test")
 
@@ -38,4 +40,7 @@ class Evaluate:
             announce(job, pipeline, _ROLES, trainer.num_devices * trainer.num_nodes)
         if needs_ranks(trainer):
             return run_ranks(job, trainer)
-        return score(job, trainer, model.recipe, model.data, model.name)
+        result = score(job, trainer, model.recipe, model.data, model.name)
+        if trainer.is_global_zero and (path := job.folder / FILE_NAME).exists():
+            offer_scores(job, path, _ROLES)
+        return result

@@ -14,6 +14,7 @@ from asrdata.formats.segments import Segment
 from asrdata.pipelines.speech.rows import SpeechSplit
 from asrdata.runtime.job import Job
 from asrdata.runtime.recognition import PARTS, LocalEngine, recordings_of
+from asrdata.tasks.review.command import offer_manifest
 from asrdata.transcribing.recognizer import Recognizer
 from asrdata.transcribing.transcription import Transcription
 from asrdata.transcribing.writing.corrections import check_mergeable, recording_of, write_keeping_corrections
@@ -78,6 +79,7 @@ class Transcribe:
             result,
         )
         write_formats(job.folder, check_formats(self.format), _recordings(rows, ends, path))
+        offer_manifest(job, path)
         return result
 
 

@@ -20,6 +20,7 @@ from asrdata.runtime.job import Job, claim
 from asrdata.runtime.recognition import LocalEngine, recordings_of
 from asrdata.tasks.align.page import Page
 from asrdata.tasks.align.recordings import AlignedRecording, align_recording, with_transcripts
+from asrdata.tasks.review.command import offer_manifest
 from asrdata.transcribing.recognizer import Recognizer
 from asrdata.transcribing.transcription import Transcription
 from asrdata.transcribing.writing.files import check_formats, write_formats
@@ -106,6 +107,7 @@ class Align:
                 f"{job.folder / _PAGE} shows the two side by side."
             )
         _summarise(result, job.folder / _PAGE)
+        offer_manifest(job, path)
         return result
 
 

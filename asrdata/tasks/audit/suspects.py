@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from asrdata.io import redacted
+from asrdata.manifest.manifest import Manifest
 from asrdata.pipelines.speech.pipeline import SpeechPipeline
 from asrdata.pipelines.speech.references import reference_text
 from asrdata.pipelines.speech.rows import SpeechSplit
@@ -44,7 +45,17 @@ class Suspect:
             "speaker": manifest.speakers.text(row),
             "audio": redacted(str(manifest.location(row))),
             **{name: value for name, value in times.items() if value >= 0},  # NaN where the row has none
+            **_as_manifest_row(manifest, row),
         }
+
+
+def _as_manifest_row(manifest: Manifest, row: int) -> dict[str, Any]:
+    """With these, `corpus=manifest` reads the file, unless its audio is within Parquet or a compressed tar."""
+    place = manifest.location(row)
+    is_range = place.span and (not place.chunk or place.chunk.shard.kind == "plain")
+    cells = {"channel": manifest.value("channels", row), "language": manifest.value("languages", row)}
+    cells["audio_filepath"] = f"{place.path}:{place.span[0]}:{place.span[1]}" if place.span and is_range else None
+    return {"text": manifest.texts.text(row)} | {name: cell for name, cell in cells.items() if cell is not None}
 
 
 def suspects(decoded: Iterable[Transcription], pipeline: SpeechPipeline, scoring: Scoring) -> Iterator[Suspect]:

@@ -20,6 +20,7 @@ from asrdata.runtime.recognition import LocalEngine, chosen_entries
 from asrdata.runtime.scoring import build_scoring
 from asrdata.scoring import Scoring
 from asrdata.tasks.audit.suspects import Suspect, suspects
+from asrdata.tasks.review.command import offer_scores
 from asrdata.transcribing.recognizer import Recognizer
 from asrdata.transcribing.transcription import Transcription
 
@@ -73,6 +74,7 @@ class Audit:
         for one in ranked[:_PRINTED]:
             log.info("%.3f  %s", one.score, one.split.id(one.row))
         log.info("Ranked %d rows in suspects.jsonl. Listen to the worst in %s", len(ranked), job.folder / "audit.html")
+        offer_scores(job, job.folder / "suspects.jsonl", chosen_entries(job.settings, pipeline.splits))
         if untranscribed := rows - len(ranked):
             log.warning("%d rows have no transcript, and are not ranked.", untranscribed)
         result = {"model": recognizer.name, "utterances": len(ranked), "untranscribed": untranscribed}

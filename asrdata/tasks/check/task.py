@@ -16,6 +16,7 @@ from asrdata.runtime.job import Failed, Job, claim
 from asrdata.tasks.check.corpus import check_corpus
 from asrdata.tasks.check.dry_run import Rebuild
 from asrdata.tasks.check.rows import CheckedRow, Problem
+from asrdata.tasks.review.command import offer_scores
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +47,8 @@ class Check:
         counts = {"utterances": len(rows), "errors": len(errors), "warnings": len(problems) - len(errors)}
         log.info("Checked %(utterances)d utterances: %(errors)d errors, %(warnings)d warnings.", counts)
         result = {"objective": len(errors), **counts, "problems": [asdict(problem) for problem in problems]}
+        if any(problem.id for problem in problems):
+            offer_scores(job, job.folder / "result.json")
         if errors:
             raise Failed(f"The corpus has {len(errors)} error(s). {_advice(errors, rows, exclude)}", result)
         return result

@@ -80,10 +80,10 @@ class Browser:
         codes = self._index.keys[name][chosen]
         hours, counts = np.bincount(codes, np.nan_to_num(self._seconds[chosen])) / 3600, np.bincount(codes)
         examples = np.zeros(len(counts), np.int64)
-        examples[codes] = chosen
+        examples[codes], present = chosen, np.flatnonzero(counts)
         groups = [
             {"value": str(self._index.record(examples[code]).get(name) or ""), "hours": hours[code]}
-            for code in (present := np.flatnonzero(counts))[np.argsort(-hours[present], kind="stable")[:_MAX_GROUPS]]
+            for code in present[np.argsort(-hours[present], kind="stable")[:_MAX_GROUPS]]
         ]
         return {"column": name, "count": len(present), "largest": groups}
 

@@ -32,7 +32,7 @@ def offer_scores(job: Job, path: Path, roles: Collection[str] = ROLES) -> None:
     if corpus.get("dev_fraction") or corpus.get("test_fraction"):
         roles = [*roles, "train"]
     corpus |= {role: [] for role in ROLES if role not in roles}
-    corpus["corrections"] = corpus.get("corrections") or CORRECTIONS
+    corpus["corrections"] = corpus.get("corrections") or Path(CORRECTIONS).absolute()
     keys = {"task.scores": path.absolute(), "corpus": name}
     for key, value in corpus.items():
         if value != defaults.get(key) or (key in roles and value):

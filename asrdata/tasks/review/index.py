@@ -41,7 +41,9 @@ class RowIndex:
         self.row_numbers = self.table.array("rows")
         names = {name: str(number) for number, name in enumerate(self.table.meta["columns"])}
         self.keys = {name: self.table.array(file) for name, file in names.items()}  # by which each column sorts
-        self.values = {name: self.table.ragged(f"{f}-values") for name, f in names.items() if f"{f}-values" in self.table}
+        self.values = {
+            name: self.table.ragged(f"{f}-values") for name, f in names.items() if f"{f}-values" in self.table
+        }
 
     def __len__(self) -> int:
         return len(self.row_numbers)

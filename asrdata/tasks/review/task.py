@@ -115,4 +115,6 @@ def _readable(row: Utterance) -> Utterance:
         except DataError as error:
             fault = error
     columns = {**row.columns, "unreadable": str(fault)} if fault else row.columns
-    return replace(row, audio=row.audio or "", duration=seconds or 0, columns=columns, fault=None, id_is_file_name=False)
+    return replace(
+        row, audio=row.audio or "", duration=seconds or 0, columns=columns, fault=None, id_is_file_name=False
+    )

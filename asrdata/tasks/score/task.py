@@ -18,6 +18,8 @@ from asrdata.reports.results import SCORE_FILES, ScoreReport, with_left_out
 from asrdata.reports.scores import score_table
 from asrdata.runtime.job import Job, claim
 from asrdata.scoring import Scoring
+from asrdata.scoring.hypotheses import FILE_NAME
+from asrdata.tasks.review.command import offer_scores
 from asrdata.tasks.score.matching import match, references_of
 from asrdata.tasks.score.reading import read_hypotheses
 from asrdata.text.none import NoTokenizer
@@ -78,4 +80,5 @@ class Score:
         report = ScoreReport(pipeline, scoring, str(path), read_terms(settings.recipe.get("terms")))
         result = with_left_out(report.add(result, matches.pairs, roles, job.folder), pipeline, roles)
         log.info("%s", score_table(result))
+        offer_scores(job, job.folder / FILE_NAME, roles)
         return result
