@@ -203,9 +203,12 @@ def test_jobs_share_the_indexing(written, tmp_path):
 
 
 @pytest.mark.parametrize("kind, name", [(WebDataset, "a.tar"), (WebDataset, "b.tar.gz"), (Parquet, "c.parquet")])
-def test_the_first_format_of_shared_indexes_is_still_used(tmp_path, monkeypatch, kind, name):
+@pytest.mark.parametrize("version", [1, 2])
+def test_every_format_of_shared_indexes_is_still_used(tmp_path, monkeypatch, kind, name, version):
     frozen = shutil.copytree(Path(__file__).parent / "frozen/indexes-v1", tmp_path / "frozen")
     os.utime(frozen / name, (1e9, 1e9))
+    if version == 2:
+        shutil.copytree(Path(__file__).parent / "frozen/indexes-v2", frozen / "indexes", dirs_exist_ok=True)
     monkeypatch.setattr(kind, "runs", None)  # so that no shard can be indexed anew
     read = kind(root=frozen, index_dir=frozen / "indexes").read(name)
     found = [(one.id, one.text, one.duration, len(decode(one.clip())[0])) for one in read]

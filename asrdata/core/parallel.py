@@ -59,8 +59,17 @@ def progress(items: Iterable[T] | None, description: str, **options: Any) -> tqd
 
 
 def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    """If `items` raises, those that came before the error are yielded first."""
     iterator = iter(items)
-    while chunk := list(islice(iterator, size)):
+    while True:
+        chunk: list[T] = []
+        try:
+            chunk.extend(islice(iterator, size))
+        except AsrDataError:
+            yield from filter(None, [chunk])
+            raise
+        if not chunk:
+            return
         yield chunk
 
 

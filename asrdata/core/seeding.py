@@ -11,7 +11,7 @@ _torch_generator = threading.RLock()
 
 
 def hash_text(text: str) -> int:
-    return xxhash.xxh3_64_intdigest(text.encode(errors="surrogateescape"))
+    return xxhash.xxh3_64_intdigest(text.encode("utf-8", "surrogateescape"))
 
 
 def key_seed(*key: int | str) -> int:

@@ -1,7 +1,7 @@
 """Flat, memory-mapped columns. Processes share their pages, so workers' memory stays flat."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from contextlib import ExitStack
 from itertools import chain, pairwise
 from pathlib import Path
@@ -29,7 +29,9 @@ class Ragged:
 
     @classmethod
     def from_strings(cls, rows: Sequence[str]) -> Self:
-        encoded = [row.encode(errors="surrogateescape") for row in rows]
+        if (joined := "".join(rows)).isascii():
+            return cls(np.frombuffer(joined.encode(), np.uint8), _offsets(rows))
+        encoded = [row.encode("utf-8", "surrogateescape") for row in rows]
         return cls(np.frombuffer(b"".join(encoded), np.uint8), _offsets(encoded))
 
     def __len__(self) -> int:
@@ -55,7 +57,7 @@ class Ragged:
             offsets = self.offsets[first : first + _ITERATION_ROWS + 1]
             block = self.values[offsets[0] : offsets[-1]].tobytes()
             for start, stop in pairwise((offsets - offsets[0]).tolist()):
-                yield block[start:stop].decode(errors="surrogateescape")
+                yield block[start:stop].decode("utf-8", "surrogateescape")
 
 
 class Table:
@@ -122,6 +124,12 @@ class TableWriter(ExitStack):
                 self._write(name, column)
         self.rows += len(next(iter(columns.values())))
 
+    def drop(self, name: str) -> None:
+        """Delete a column, after `finish`. Finishing again then leaves it out."""
+        for file in {name, f"{name}.offsets"} & self._shapes.keys():
+            del self._shapes[file]
+            (self._folder / f"{file}.bin").unlink()
+
     def finish(self, **meta: object) -> None:
         self.close()
         write_json(self._folder / "table.json", {"rows": self.rows, "files": self._shapes, "meta": meta})
@@ -141,5 +149,5 @@ def write_table(folder: Path, columns: Mapping[str, np.ndarray | Ragged], **meta
         writer.finish(**meta)
 
 
-def _offsets(rows: Sequence[Sequence[int]]) -> np.ndarray:
+def _offsets(rows: Sequence[Sized]) -> np.ndarray:
     return np.concatenate([[0], np.cumsum(np.fromiter(map(len, rows), np.int64, len(rows)))])

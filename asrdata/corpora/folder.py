@@ -20,6 +20,7 @@ from asrdata.corpora.transcript_rows import TranscriptRows, audio_folders, is_tr
 from asrdata.errors import AbsentError, ConfigError, DataError, check_choice
 from asrdata.formats.transcripts import SUFFIXES
 from asrdata.io import is_url
+from asrdata.manifest.blocks import Block
 from asrdata.manifest.corpus import TRANSCRIPT_COLUMN, Utterance, stem_of
 from asrdata.manifest.listing import Findings, Listing
 
@@ -100,7 +101,7 @@ class Folder(ListCorpus):
         if not count:
             raise _no_audio(top)
 
-    def checked(self, listing: Listing, rows: Iterator[Utterance], findings: Findings) -> Iterator[Utterance]:
+    def checked(self, listing: Listing, rows: Iterator[Block], findings: Findings) -> Iterator[Block]:
         yield from super().checked(listing, rows, findings)
         if not (top := self._find(listing.split)).is_dir():
             return
@@ -241,7 +242,7 @@ class Recordings:
                 row.id += (f"-{row.span[0]}" if row.span else "") + (f"-ch{row.channel}" if row.channel else "")
         yield from rows.values()
 
-    def checked(self, listing: Listing, rows: Iterator[Utterance], findings: Findings) -> Iterator[Utterance]:
+    def checked(self, listing: Listing, rows: Iterator[Block], findings: Findings) -> Iterator[Block]:
         yield from rows
         others: list[Path] = []
         for top, (folder, names) in ((one, step) for one in self._tops() if one.is_dir() for step in walk(one)):

@@ -70,10 +70,23 @@ def read_delimited(
     for name in names:
         if names.count(name) > 1:
             raise DataError(f"{path}:{header.line}: two columns are named {name!r}. Rename one.")
-    for number, cells in _rows(path, header, columns.index(file_column)):
+    file_index, text_index = columns.index(file_column), columns.index(text_column or file_column)
+    is_all_named = len(names) == len(columns)
+    for number, cells in _rows(path, header, file_index):
         if isinstance(cells, DataError):
             yield number, cells
             continue
+        if (
+            is_all_named
+            and len(cells) == len(columns)
+            and _SUFFIX.match(cells[file_index], cells[file_index].rfind("."))
+        ):
+            row = dict(zip(columns, map(str.strip, cells), strict=True))  # the usual one, which names a file
+            if text_column:
+                row[text_column] = cells[text_index]
+            if row[file_column] != file_column:
+                yield number, row
+                continue
         filled = [cell for cell in cells if cell.strip()]
         if not filled or (column_key(filled[0]) == names[0] and list(map(column_key, filled)) == names):
             continue  # an empty row, or the header of a second file joined on

@@ -6,6 +6,7 @@ import io
 import json
 import zlib
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -27,7 +28,7 @@ def raw_lines(path: str | Path, limit: int = MAX_LINE_CHARACTERS, *, utf16: bool
     """
     try:
         with open_binary(path) as stored, _as_text(stored, name_of(path) if is_url(path) else str(path), utf16) as file:
-            for number, line in enumerate(iter(lambda: file.readline(limit + 1), ""), 1):
+            for number, line in enumerate(iter(partial(file.readline, limit + 1), ""), 1):
                 if number == 1 and (kind := next(filter(line.startswith, _NOT_TEXT), None)):
                     raise DataError(f"{path} is not a text file, but {_NOT_TEXT[kind]}.")
                 if len(line) > limit:
@@ -55,7 +56,14 @@ def read_keyed_lines(path: str | Path) -> Iterator[tuple[int, str, str]]:
 
 def read_json_lines(path: str | Path) -> Iterator[tuple[int, dict[str, Any] | DataError]]:
     """Yield each line's number with its object, or with what is wrong with it."""
-    return ((number, json_object(line, f"{path}:{number}")) for number, line in read_lines(path))
+    decode = json.JSONDecoder().raw_decode  # which takes half the time of `json.loads`
+    for number, line in read_lines(path):
+        try:
+            record, end = decode(line)
+        except (ValueError, RecursionError):
+            record, end = None, 0
+        is_sound = end == len(line) and isinstance(record, dict) and "\\ud" not in line and "\\uD" not in line
+        yield number, record if is_sound else json_object(line, f"{path}:{number}")
 
 
 def _as_text(stored: BinaryIO, name: str, utf16: bool) -> io.TextIOWrapper:

@@ -7,7 +7,7 @@ that name a column all follow `Fields`, and what was stored without the field ke
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from operator import attrgetter, itemgetter
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, TypedDict, cast, get_type_hints
 
@@ -18,7 +18,7 @@ from asrdata.core.fingerprints import fingerprint
 from asrdata.core.seeding import hash_text
 from asrdata.core.tables import Ragged, Table
 from asrdata.errors import DataError
-from asrdata.io import Chunk, Location, Shard, read_bytes, redacted_url
+from asrdata.io import Chunk, Location, read_bytes, redacted_url
 from asrdata.io.urls import without_secrets
 
 Columns = dict[str, np.ndarray | Ragged]
@@ -83,10 +83,10 @@ class RowField:
 
     def column(self, values: Sequence[Any]) -> np.ndarray | Ragged:
         encode, empty = self.encode, self.empty
-        if encode:
-            values = [empty if value is None else encode(value) for value in values]
-        else:
-            values = [empty if value is None else value for value in values]
+        if None in values:
+            values = [empty if value is None else encode(value) if encode else value for value in values]
+        elif encode:
+            values = list(map(encode, values))
         if self.dtype == "text":
             return Ragged.from_strings(values)
         return Ragged.from_lists(values, self.dtype) if self.is_list else np.array(values, self.dtype)
@@ -102,6 +102,10 @@ class RowField:
 def _field(*args: Any, **options: Any) -> Any:
     """As with `dataclasses.field`, the annotation gives the type that instances have."""
     return RowField(*args, **options)
+
+
+def _to_path(audio: str | Path) -> str:
+    return redacted_url(path) if "@" in (path := str(audio)) or "?" in path else path
 
 
 def _to_json(columns: Mapping[str, Any]) -> str:
@@ -137,7 +141,7 @@ class Fields:
 
     ids: Ragged = _field("id", names=("id",))
     id_hashes: np.ndarray = _field("id", "u8", 0, encode=hash_text)
-    paths: Ragged = _field("audio", encode=lambda audio: redacted_url(str(audio)))
+    paths: Ragged = _field("audio", encode=_to_path)
     texts: Ragged = _field("text", compared_as="transcript", names=("text",), is_transcript=True)
     speakers: Ragged = _field(
         "speaker", compared_as="speaker", names=("speaker", "speaker_id", "spk_id", "client_id"), is_exported=True
@@ -213,17 +217,6 @@ _ALWAYS_COMPARED = (
     *("texts", "speakers", "languages", "extras", "intents", "slots", "keys"),
     *("has_text", "offsets", "channels", "frames", "span_starts", "span_sizes"),
 )
-
-
-def to_columns(utterances: Sequence[Utterance], shards: dict[tuple[str, Shard], int]) -> Columns:
-    """`shards` numbers the split's shards by their paths, and gains those that are new."""
-    columns = {
-        name: one.column(list(map(attrgetter(one.source), utterances))) for name, one in FIELDS.items() if one.source
-    }
-    numbers = [
-        u.chunk and shards.setdefault((redacted_url(str(u.audio)), u.chunk.shard), len(shards)) for u in utterances
-    ]
-    return columns | {"shards": FIELDS["shards"].column(numbers)}
 
 
 def columns_digest(columns: Columns) -> str:

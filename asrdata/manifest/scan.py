@@ -1,7 +1,9 @@
 """From a corpus reader to a cached manifest."""
 
+import gc
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice
@@ -14,17 +16,18 @@ from asrdata.audio import probe
 from asrdata.core.cache import Cache
 from asrdata.core.custom_classes import code_digest
 from asrdata.core.fingerprints import settings_of
-from asrdata.core.parallel import chunks, map_threads, map_waiting, progress
+from asrdata.core.parallel import map_threads, map_waiting, progress
 from asrdata.core.tables import Table
 from asrdata.errors import AbsentError, DataError
 from asrdata.io import Shard, is_url, name_of, redacted_url
 from asrdata.io.urls import seals_of, secrets
+from asrdata.manifest.blocks import READ_ROWS, Block
 from asrdata.manifest.corpus import HasSlots, KeepsIndexes, Utterance
-from asrdata.manifest.fields import Columns, ManifestMeta, columns_digest, to_columns
+from asrdata.manifest.fields import Columns, ManifestMeta, columns_digest
 from asrdata.manifest.freshness import sources_digest, staleness_check
 from asrdata.manifest.listing import Findings, Listing
 from asrdata.manifest.manifest import Manifest
-from asrdata.manifest.writing import BLOCK_ROWS, first_duplicate, write_manifest
+from asrdata.manifest.writing import first_duplicate, write_manifest
 
 _MOST_SEALS = 100
 _LAYOUT = 7  # raise it when the columns, or what a reader makes of a corpus, change
@@ -50,11 +53,22 @@ class _Unpaired:
 class _Notes:
     """What is known of a listing only once it has been read to its end."""
 
-    column_names: dict[str, object] = field(default_factory=dict)
+    column_names: dict[str, None] = field(default_factory=dict)
     untranscribed: _Unpaired = field(default_factory=_Unpaired)
     lacks_durations: bool = False
     has_urls: bool = False
     seals: dict[str, None] = field(default_factory=dict)  # what stands for the logins and queries of audio URLs
+
+    def see(self, block: Block, corpus: object) -> None:
+        for row in (row for row in block if row.text is None) if None in block["text"] else ():
+            self.untranscribed.add(row, corpus)
+        if None in (durations := block["duration"]):
+            self.lacks_durations |= (None, 0) in zip(durations, block["frames"], strict=True)
+        self.column_names.update(dict.fromkeys(chain.from_iterable(block["columns"])))
+        for url in filter(is_url, dict.fromkeys(block["audio"])):
+            self.has_urls = True
+            if len(self.seals) < _MOST_SEALS:
+                self.seals.update(dict.fromkeys(seals_of(redacted_url(url))))
 
 
 def scan(listing: Listing, cache: Cache, *, text_only: bool = False) -> Manifest:
@@ -100,10 +114,9 @@ def listed_rows(listing: Listing, cache: Cache, text_only: bool) -> Manifest:
     corpus = listing.corpus
     excluded: list[str] = []
     notes, findings = _Notes(), Findings()
-    rows = listing.kept(excluded.append) if text_only else listing.utterances(excluded.append, findings=findings)
-    checked = _checked(rows, listing, text_only, notes)
+    checked = _checked(listing.blocks(excluded.append, None if text_only else findings), listing, text_only, notes)
     shards: dict[tuple[str, Shard], int] = {}
-    blocks: Iterable[Columns] = (to_columns(some, shards) for some in chunks(checked, BLOCK_ROWS))
+    blocks: Iterable[Columns] = (block.columns(shards) for block in checked)
 
     def meta() -> ManifestMeta:
         return {
@@ -132,7 +145,8 @@ def listed_rows(listing: Listing, cache: Cache, text_only: bool) -> Manifest:
         key = [_LAYOUT, list(map(columns_digest, blocks)), meta()]
 
     def build(folder: Path) -> None:
-        write_manifest(folder, blocks, meta)
+        with _collecting_seldom():
+            write_manifest(folder, blocks, meta)
         written = Manifest(Table(folder))
         if (row := first_duplicate(written.id_hashes)) is not None:
             name = written.ids.text(row)
@@ -150,36 +164,41 @@ def listed_rows(listing: Listing, cache: Cache, text_only: bool) -> Manifest:
     return manifest
 
 
-def _checked(utterances: Iterator[Utterance], listing: Listing, text_only: bool, notes: _Notes) -> Iterator[Utterance]:
+def _checked(blocks: Iterator[Block], listing: Listing, text_only: bool, notes: _Notes) -> Iterator[Block]:
     silent, good, has_audio, split = _Unpaired(), 0, False, listing.split
-    first = list(islice(utterances, 1))  # a download or the demo has its own bar, which ends before this one
-    for utterance in progress(chain(first, utterances), f"Listing {name_of(split)}", unit=" utterances", delay=1):
-        if utterance.fault:
-            raise utterance.fault
-        has_audio |= utterance.audio is not None
-        if text_only:
-            if utterance.text is None:
-                continue
-            utterance.audio = utterance.duration = utterance.offset = utterance.chunk = None
-        elif utterance.audio is None:
-            silent.add(utterance)
-            continue
-        elif utterance.text is None:
-            notes.untranscribed.add(utterance, listing.corpus)
-        notes.lacks_durations |= utterance.duration is None and not utterance.frames
-        notes.column_names.update(utterance.columns)
-        if is_url(audio := utterance.audio or ""):
-            notes.has_urls = True
-            if len(notes.seals) < _MOST_SEALS:
-                notes.seals.update(dict.fromkeys(seals_of(redacted_url(str(audio)))))
-        good += 1
-        yield utterance
+    first = list(islice(blocks, 1))  # a download or the demo has its own bar, which ends before this one
+    with progress(None, f"Listing {name_of(split)}", unit=" utterances", delay=1) as bar:
+        for block in chain(first, blocks):
+            bar.update(len(block))
+            if fault := next(filter(None, block["fault"]), None):
+                raise fault
+            has_audio = has_audio or block["audio"].count(None) < len(block)
+            if None in (needed := block["text" if text_only else "audio"]):
+                for row in (row for row in block if row.audio is None and not text_only):
+                    silent.add(row)
+                block = block.take([index for index, value in enumerate(needed) if value is not None])
+            for name in ("audio", "duration", "offset", "chunk") if text_only else ():
+                block.values.pop(name, None)
+            notes.see(block, listing.corpus)
+            good += len(block)
+            yield block
     if silent.count:
         raise (DataError if has_audio else AbsentError)(silent.message())
     if not good:
         raise DataError(
             f"The split {redacted_url(split)!r} is empty: it has no utterances. Check its name and corpus.root."
         )
+
+
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """A block's rows outlive Python's young generations, and so would set off a full collection every few blocks."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(50 * READ_ROWS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def _measure(manifest: Manifest, row: int) -> float:

@@ -13,6 +13,7 @@ from asrdata.errors import DataError
 from asrdata.manifest.fields import FIELDS, Columns, Fields, ManifestMeta
 
 BLOCK_ROWS = 20_000
+_ALWAYS_STORED = ("paths", "has_text", "is_first_of_file")  # any other column is left out if no row has a value
 
 
 def write_manifest(folder: Path, blocks: Iterable[Columns], meta: Callable[[], Mapping[str, object]]) -> None:
@@ -24,7 +25,10 @@ def write_manifest(folder: Path, blocks: Iterable[Columns], meta: Callable[[], M
         written = Fields(Table(folder))
         microseconds = np.round(np.nan_to_num(written.durations) * 1e6).astype(np.int64)
         content = written.arrays(("ids", "texts", "slots", "labels", "frames"))
-        writer.finish(**{**meta(), "fingerprint": fingerprint(*content, microseconds)})
+        digest = fingerprint(*content, microseconds)
+        for name in [name for name in FIELDS if name not in _ALWAYS_STORED and not written.has(name)]:
+            writer.drop(name)
+        writer.finish(**{**meta(), "fingerprint": digest})
 
 
 def write_subset(

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from asrdata.corpora.lists.columns import NAMES, ColumnOptions
-from asrdata.corpora.lists.nested import audio_path, unnested
+from asrdata.corpora.lists.nested import audio_path, is_flat, unnested
 from asrdata.corpora.lists.records import Record
 from asrdata.errors import DataError, import_extra
 from asrdata.formats.delimited import MAX_LINES_ABOVE_HEADER, column_key, find_header, read_delimited
@@ -70,16 +70,18 @@ class ListFile:
 
     def _unnested(self, records: Records) -> Records:
         for position, record in records:
-            if isinstance(record, DataError):
+            if isinstance(record, DataError) or is_flat(record):
                 yield position, record
             else:
                 yield from ((position, row) for row in unnested(record, self._layout(tuple(record)), self._options))
 
     def _is_record(self, value: Record) -> bool:
         audio = value.get(key := self._layout(tuple(value)).fields.get("audio", ""))
+        if isinstance(audio, str):
+            return True
         if isinstance(audio, list):  # any other is a data frame's column
             return key.endswith("file_names")
-        return isinstance(audio, str) or (isinstance(audio, dict) and audio_path(audio) is not None)
+        return isinstance(audio, dict) and audio_path(audio) is not None
 
 
 def read_parquet(path: str) -> Records:

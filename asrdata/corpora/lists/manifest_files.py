@@ -6,7 +6,7 @@ This uses os.path, because pathlib would take most of the time on a list of mill
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
 from itertools import repeat
@@ -14,20 +14,23 @@ from pathlib import Path
 
 from asrdata.audio import MEDIA_SUFFIXES
 from asrdata.audio.likeness import distinct_recordings
+from asrdata.core.parallel import chunks
 from asrdata.corpora.lists.list_file import ListFile, fairseq_labels
 from asrdata.corpora.lists.mismatches import ListCorpus
-from asrdata.corpora.lists.records import Record, RecordReader, grouping_ids
+from asrdata.corpora.lists.records import Record, RecordReader, by_column, grouping_ids
 from asrdata.corpora.paths import by_stem, find_entry, on_disk, unicode_forms, visible_names
 from asrdata.corpora.transcript_rows import TranscriptRows, audio_folders, is_transcript_split
 from asrdata.errors import AbsentError, DataError, ItemError
 from asrdata.formats.delimited import column_key
 from asrdata.io import is_url, joined, name_of, parent_of
+from asrdata.manifest.blocks import READ_ROWS, Block, Utterances, blocks_of
 from asrdata.manifest.corpus import Utterance, bad_row, stem_of
 
 _BYTE_RANGE = re.compile(r"(.+\.\w+):(\d{1,18}):(\d{1,18})")  # a file, the first byte and the size, as fairseq has it
 _DATA_ROOT = re.compile(r"^(\$data_(root|folder)|\{data_(root|folder)\})[/\\]")  # SpeechBrain's placeholder
 _AUDIO_FOLDERS = ("wavs", "wav", "audio", "audios", "clips")
 _SUFFIX = re.compile(r"\.3?[a-z][a-z0-9]{1,4}$", re.IGNORECASE)
+_PLAIN_PATH = re.compile(r"((?:.*/)?)((\w[\w .,+=()-]*)\.[A-Za-z][A-Za-z0-9]{1,4})", re.ASCII)  # folder, name, stem
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,10 +52,13 @@ class ManifestFiles(ListCorpus):
         return [path, *filter(None, [fairseq_labels(path)])]
 
     def read(self, split: str) -> Iterator[Utterance]:
+        return Utterances(self._blocks(split))
+
+    def _blocks(self, split: str) -> Iterator[Block]:
         path = self._find(split)
         if not is_url(path) and is_transcript_split(Path(path)):
             rows = TranscriptRows.for_corpus(self, self.tier)
-            yield from rows.split(Path(path), audio_folders(Path(path), self.root, self.audio_dir))
+            yield from blocks_of(rows.split(Path(path), audio_folders(Path(path), self.root, self.audio_dir)))
             return
         file = ListFile(path, self)
 
@@ -68,15 +74,9 @@ class ManifestFiles(ListCorpus):
             if len(found) == 1 and not paths.has(first.get(self.layout(first).fields.get("audio", ""))):
                 options = replace(self, audio_column=found[0])
         reader = RecordReader(options, records, grouping_ids(options, zip(records(), repeat(None))))
-        folders: dict[tuple[str, ...], _AudioPaths] = {}
-        for position, record in file.records():
-            if isinstance(record, DataError):
-                yield bad_row(record, path + position)
-                continue
-            if (columns := tuple(record)) not in folders:
-                folder = self._audio_dir(path, columns, file.audio_root)
-                folders[columns] = paths_from(folder)
-            yield self._utterance(reader.lifted(record), path + position, reader, folders[columns])
+        paths_of = cache(lambda columns: paths_from(self._audio_dir(path, columns, file.audio_root)))
+        for some in chunks(file.records(), READ_ROWS):
+            yield self._block([path + position for position, _ in some], [row for _, row in some], reader, paths_of)
         reader.check_chosen(path)
 
     def _find(self, split: str) -> str:
@@ -92,6 +92,26 @@ class ManifestFiles(ListCorpus):
         names, clips = set(map(column_key, columns)), joined(folder, "clips")
         has_clips = "client_id" in names if is_url(path) else os.path.isdir(clips)
         return clips if {"path", "sentence"} <= names and has_clips else folder
+
+    def _block(
+        self,
+        origins: list[str],
+        records: list[Record | DataError],
+        reader: RecordReader,
+        paths_of: Callable[[tuple[str, ...]], "_AudioPaths"],
+    ) -> Block:
+        readable = [{} if isinstance(record, DataError) else record for record in records]
+        cells, ragged = by_column(readable)
+        written = cells.get(reader.layout(readable[0]).fields.get("audio", ""), [None] * len(records))
+        paths, stems = paths_of(tuple(cells)).find_all(written)
+        block, unusual = reader.block(cells, stems)
+        block.values |= {"audio": paths, "origin": origins}
+        for row in sorted(unusual.union(ragged, (row for row, path in enumerate(paths) if not path))):
+            if isinstance(record := records[row], DataError):
+                block.put(row, bad_row(record, origins[row]))
+            else:
+                block.put(row, self._utterance(reader.lifted(record), origins[row], reader, paths_of(tuple(record))))
+        return block
 
     def _utterance(self, record: Record, origin: str, reader: RecordReader, paths: "_AudioPaths") -> Utterance:
         fields = reader.layout(record).fields
@@ -127,6 +147,21 @@ class _AudioPaths:
         # Some lists of Common Voice's clips name that folder too.
         self._is_clips = name_of(folder) == "clips" and not (is_url(folder) or os.path.isdir(f"{folder}/clips"))
         self._audio_in = lru_cache(1024)(_audio_in)
+        self._prefix = lru_cache(1024)(self._find_prefix)
+
+    def find_all(self, cells: Iterable[object]) -> tuple[list[str], list[str]]:
+        """Return the paths and their stems. Both are empty for a cell that needs `find`."""
+        matches = [_PLAIN_PATH.fullmatch(cell) if type(cell) is str else None for cell in cells]
+        prefixes = [match and self._prefix(match[1]) for match in matches]
+        paths = [prefix + match[2] if prefix and match else "" for prefix, match in zip(prefixes, matches, strict=True)]
+        return paths, [match[3] if match else "" for match in matches]
+
+    def _find_prefix(self, folder: str) -> str:
+        """Return what `find` puts before every file's name in a folder, if that does not depend on the name."""
+        if folder != folder.lstrip() or (self._inner and not (folder and self._holds(folder.partition("/")[0]))):
+            return ""
+        path = self.find(f"{folder}a.wav", "")[0]
+        return path.removesuffix("a.wav") if path.endswith("/a.wav") and path.isascii() and "?" not in path else ""
 
     def has(self, cell: object) -> bool:
         """Whether a cell names a recording that is there."""

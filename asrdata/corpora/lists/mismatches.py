@@ -3,10 +3,11 @@
 import os
 import re
 from array import array
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import islice, permutations, product
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from asrdata.corpora.lists.nested import inner_fields
 from asrdata.corpora.lists.times import parse_time
 from asrdata.errors import DataError
 from asrdata.formats.delimited import column_key
+from asrdata.manifest.blocks import Block
 from asrdata.manifest.corpus import Utterance
 from asrdata.manifest.listing import Findings, Listing
 
@@ -49,19 +51,19 @@ _SET_TIMES = (
 class ListCorpus(ColumnOptions):
     """A corpus whose rows have columns, of which some that are unused may have been meant to select audio."""
 
-    def checked(self, listing: Listing, rows: Iterator[Utterance], findings: Findings) -> Iterator[Utterance]:
+    def checked(self, listing: Listing, rows: Iterator[Block], findings: Findings) -> Iterator[Block]:
         return check_rows(listing, rows, findings, self)
 
 
 def check_rows(
-    listing: Listing, rows: Iterator[Utterance], findings: Findings, options: ColumnOptions | None = None
-) -> Iterator[Utterance]:
+    listing: Listing, rows: Iterator[Block], findings: Findings, options: ColumnOptions | None = None
+) -> Iterator[Block]:
     """Do as `ChecksRows` does. Without `options`, no column can select audio, so only shared files are looked for."""
     mismatches = _Mismatches(options)
-    for row in rows:
-        mismatches.see(row)
-        yield row
-    findings.risks += mismatches.risks(listing.kept)
+    for block in rows:
+        mismatches.see(block)
+        yield block
+    findings.risks += mismatches.risks(lambda: listing.blocks(lambda _: None, None))
     findings.is_provisional = mismatches.lacks_audio
 
 
@@ -78,22 +80,24 @@ class _Mismatches:
         self._timed, self._channelled = _Sample(), _Sample()
         self.lacks_audio = False  # so that nothing could be compared with it
 
-    def see(self, row: Utterance) -> None:
-        if row.audio is None or row.fault:
+    def see(self, block: Block) -> None:
+        block = _readable(block)
+        self._has_offsets |= any(block["offset"])
+        hashes, rows = _edges(block)
+        if self._checks_sharing:
+            self._edges.frombytes(hashes.tobytes())
+            self._texts.frombytes(np.fromiter(map(hash, block["text"]), np.int64)[rows].tobytes())
+        if not _may_select(block["columns"]):
             return
-        self._has_offsets |= bool(row.offset)
-        row = self._with_inner_fields(row)
-        if self._checks_sharing and (edges := _edges(row)):
-            self._edges.extend(edges)
-            self._texts.extend([hash(row.text)] * len(edges))
-            if self._checks_times and any(
-                is_time_name(name) and cell not in (None, "") for name, cell in row.columns.items()
-            ):
+        with_edges = set(rows.tolist()) if self._checks_times else ()
+        for index, row in enumerate(map(self._with_inner_fields, block)):
+            cells = row.columns.items()
+            if index in with_edges and any(is_time_name(name) and cell not in (None, "") for name, cell in cells):
                 self._timed.add(row)
-        if self._checks_channels and row.channel is None and _channel_columns(row):
-            self._channelled.add(row)
+            if self._checks_channels and row.channel is None and _channel_columns(row):
+                self._channelled.add(row)
 
-    def risks(self, again: Callable[[], Iterable[Utterance]]) -> Iterator[tuple[str, str]]:
+    def risks(self, again: Callable[[], Iterable[Block]]) -> Iterator[tuple[str, str]]:
         """Raise where an unused column may select part of the audio. `again` lists the rows."""
         edges, texts = (np.frombuffer(values, np.int64) for values in (self._edges, self._texts))
         order = np.argsort(edges)
@@ -101,9 +105,10 @@ class _Mismatches:
         are_shared = edges[1:] == edges[:-1]
 
         def sharing(marks: np.ndarray) -> Iterator[Utterance]:
-            shared = set(edges[1:][marks].tolist())
-            rows = again() if shared else ()
-            return (row for row in rows if row.audio and not row.fault and not shared.isdisjoint(_edges(row)))
+            shared = edges[1:][marks]
+            for block in map(_readable, again() if len(shared) else ()):
+                hashes, rows = _edges(block)
+                yield from map(block.row, np.unique(rows[np.isin(hashes, shared)]).tolist())
 
         rows = list(map(self._with_inner_fields, islice(sharing(are_shared), _ROWS_COMPARED * self._checks_times)))
         if names := _possible_times(rows):
@@ -117,7 +122,8 @@ class _Mismatches:
             words = re.findall(r"\w+", str(row.text).casefold())
             # Where the list has starts, one of 0 with an end is a segment like any other.
             is_segment = self._has_offsets and row.offset is not None and row.duration is not None
-            if not is_segment and any(first_words.setdefault(edge, words) != words for edge in _edges(row)):
+            own = () if is_segment else _edges(Block.of([row]))[0].tolist()
+            if any(first_words.setdefault(edge, words) != words for edge in own):
                 remedy = "Give each row its start and end, or its own file, or leave the wrong ones out."
                 yield "shared_recording", f"{_sharing(row)}, with different transcripts. {remedy}"
                 return
@@ -249,17 +255,30 @@ def _sharing(row: Utterance) -> str:
     return f"{row.origin}: this row and others use the recording {row.member or row.audio} {how}"
 
 
-def _edges(utterance: Utterance) -> list[int]:
-    """Hash the recording's start if the row begins there, and its end if the row is not bounded."""
-    source = (
-        os.path.normpath(str(utterance.audio)),
-        utterance.span,
-        utterance.member,
-        utterance.key,
-        utterance.channel,
-    )
-    start = [] if utterance.offset else [hash((source, "start"))]
-    return start + ([hash((source, "end"))] if utterance.offset is None or utterance.duration is None else [])
+def _readable(block: Block) -> Block:
+    if None not in block["audio"] and not any(block["fault"]):
+        return block
+    rows = enumerate(zip(block["audio"], block["fault"], strict=True))
+    return block.take([index for index, (audio, fault) in rows if audio is not None and not fault])
+
+
+def _edges(block: Block) -> tuple[np.ndarray, np.ndarray]:
+    """Hash a recording's start if a row begins there, and its end if the row is not bounded. Also return the rows."""
+    paths = map(os.path.normpath, block["audio"])
+    sources = zip(paths, block["span"], block["member"], block["key"], block["channel"], strict=True)
+    hashes = np.fromiter(map(hash, sources), np.int64)
+    offsets, durations = np.array(block["offset"], float), np.array(block["duration"], float)
+    starts, ends = np.flatnonzero(np.nan_to_num(offsets) == 0), np.flatnonzero(np.isnan(offsets + durations))
+    return np.concatenate([hashes[starts], ~hashes[ends]]), np.concatenate([starts, ends])
+
+
+def _may_select(rows: list[Mapping[str, Any]]) -> bool:
+    """Whether an extra column is named like a time or a channel, or may have such a field."""
+    rows = list(filter(None, rows))
+    if any(is_time_name(name) or _is_channel_name(name) for name in set().union(*rows)):
+        return True
+    cells = [cell for row in rows for cell in row.values() if type(cell) not in (int, float)]
+    return any(cell[:1] in ("{", "[") if isinstance(cell, str) else isinstance(cell, dict | list) for cell in cells)
 
 
 def _possible_times(rows: list[Utterance]) -> list[str]:

@@ -8,6 +8,7 @@ from asrdata.formats.delimited import column_key
 from asrdata.manifest.words import WORDS, literal
 
 _MAX_DEPTH = 4
+_CONTAINERS = {dict, list}
 _SELECTING = {name for field in (*TIME_FIELDS, "channel") for name in NAMES[field]}
 _DESCRIBING = {"file", "path", "file_name", "bytes", "array", "sampling_rate", "sample_rate"}
 _SPOKEN = {*NAMES["text"], "word", "token", "symbol", "phone", "phoneme", "char"}
@@ -37,6 +38,11 @@ def audio_fields(name: str, audio: Mapping[str, Any]) -> dict[str, Any]:
 
 def audio_path(audio: Mapping[str, Any]) -> Any:
     return next((audio[key] for key in ("file", "path", "file_name") if key in audio), None)
+
+
+def is_flat(record: Mapping[str, Any]) -> bool:
+    """A quick test for most records that `unnested` leaves as they are."""
+    return "length" not in record and _CONTAINERS.isdisjoint(map(type, record.values()))
 
 
 def unnested(record: Mapping[str, Any], layout: Layout, options: ColumnOptions) -> list[Mapping[str, Any]]:

@@ -6,15 +6,17 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from difflib import get_close_matches
 from functools import cache, lru_cache, partial
-from itertools import islice
+from itertools import islice, repeat
+from operator import itemgetter
 from typing import Any
 
 from asrdata.audio import probe
 from asrdata.corpora.lists.columns import NO_COLUMN, ColumnOptions, Layout
 from asrdata.corpora.lists.nested import inner_fields
-from asrdata.corpora.lists.times import Header, RowTimes, parse_time
+from asrdata.corpora.lists.times import Header, RowTimes, parse_time, plain_seconds
 from asrdata.errors import DataError, ItemError, suggest
 from asrdata.formats.delimited import column_key
+from asrdata.manifest.blocks import Block
 from asrdata.manifest.corpus import Utterance
 from asrdata.manifest.words import WORDS, is_word_list, literal
 
@@ -112,10 +114,49 @@ class RecordReader:
         except ItemError as fault:
             utterance.fault = fault
         if not utterance.id:
-            offset, channel = utterance.offset, utterance.channel
-            utterance.id = name + (f"@{offset:.10g}" if offset else "") + (f"-ch{channel}" if channel else "")
-            utterance.id_is_file_name = True
+            utterance.id, utterance.id_is_file_name = _named(name, utterance.offset, utterance.channel), True
         return utterance
+
+    def block(self, columns: Mapping[str, list[Any]], names: Sequence[str]) -> tuple[Block, set[int]]:
+        """Do as `utterance` does, a column at a time, and leave the audio and the origins to the caller.
+
+        Also return the rows that are too unusual for that, which the caller must replace with their `utterance`.
+        """
+        layout = self.layout({key: cells[0] for key, cells in columns.items()})
+        if not self._is_simple(layout, tuple(columns)):
+            return Block({"id": list(names)}), set(range(len(names)))
+        cells, unusual = {field: columns[key] for field, key in layout.fields.items()}, set()
+        values: dict[str, list[Any]] = {}
+        for field in cells.keys() & {"id", "speaker", "language"}:
+            values[field] = [cell.strip() if type(cell) is str else _label(cell) for cell in cells[field]]
+        if "speaker" in values:
+            values["speaker"] = [unicodedata.normalize("NFC", speaker) for speaker in values["speaker"]]
+        if "text" in cells:
+            values["text"] = list(cells["text"])
+            unusual |= {row for row, cell in enumerate(cells["text"]) if type(cell) is not str or "#" in cell}
+        for field in cells.keys() & {"offset", "duration"} if self._options.use_durations or "offset" in cells else ():
+            values[field] = list(map(plain_seconds, cells[field]))
+            least = 0 if field == "offset" else math.ulp(0)
+            unusual |= {row for row, seconds in enumerate(values[field]) if seconds < least}
+        if layout.extras:
+            extras = {key.strip(): list(map(_plain, columns[key])) for key in layout.extras}
+            values["columns"] = list(map(dict, map(zip, repeat(list(extras)), zip(*extras.values(), strict=True))))
+            unusual |= {row for row, cell in enumerate(extras.get(WORDS, ())) if isinstance(cell, str)}
+        if not all(ids := values.setdefault("id", [""] * len(names))):
+            names = list(map(_named, names, values["offset"])) if "offset" in values else names
+            values["id_is_file_name"] = [not one for one in ids]
+            values["id"] = [one or name for one, name in zip(ids, names, strict=True)]
+        return Block(values), unusual
+
+    def _is_simple(self, layout: Layout, keys: tuple[str, ...]) -> bool:
+        """Whether the rows are whole files, or have NeMo's `offset`, with times in seconds."""
+        fields, units = layout.fields, {self._options.time_unit, *layout.units.values()}
+        return (
+            not (self._dotted or layout.spare_languages or fields.keys() & {"end", "channel"})
+            and ("offset" not in fields or (column_key(fields["offset"]) == "offset" and "duration" in fields))
+            and units <= {None, "seconds"}
+            and self._layouts[keys].fields.get("text", "").strip().lower() != WORDS
+        )
 
     def check_chosen(self, source: str) -> None:
         """After the last record, refuse a column that the user named and that none had.
@@ -152,6 +193,14 @@ class RecordReader:
         return any(time and not time.is_whole for time in times)
 
 
+def by_column(records: Sequence[Record]) -> tuple[dict[str, list[Any]], set[int]]:
+    """Return the first record's columns, and the rows that have other keys. Those repeat the first's cells."""
+    keys = tuple(first := records[0])
+    if others := {row for row, own in enumerate(map(tuple, records)) if own != keys}:
+        records = [first if row in others else record for row, record in enumerate(records)]
+    return {key: list(map(itemgetter(key), records)) for key in keys}, others
+
+
 def grouping_ids(options: ColumnOptions, rows: Iterable[tuple[Record, object]]) -> list[str]:
     """Return the column `id` if it names what several utterances share, as it names the sentence in FLEURS.
 
@@ -180,6 +229,10 @@ def _set_times(utterance: Utterance, times: RowTimes) -> dict[str, Any]:
         return {times.layout.fields[field]: times.row[field] for field in ("offset", "end") if field in times.row}
     utterance.offset, utterance.duration = offset, duration
     return {}
+
+
+def _named(name: str, offset: float | None, channel: int | None = None) -> str:
+    return name + (f"@{offset:.10g}" if offset else "") + (f"-ch{channel}" if channel else "")
 
 
 def _text(cell: object, layout: Layout, origin: str) -> str | None:

@@ -40,6 +40,15 @@ def parse_time(cell: object) -> Time | None:
     return Time(value, written.lstrip("+").isdigit()) if 0 <= value < math.inf else None
 
 
+def plain_seconds(cell: Any) -> float:
+    """Return a number that can only be seconds where no unit is set, or -1 for a cell that needs `RowTimes`."""
+    try:
+        value = float(cell) if type(cell) in (float, str, int) else -1.0
+    except (ValueError, OverflowError):
+        return -1.0
+    return value if 0 <= value < _LONG_SECONDS or (0 < value < math.inf and not value.is_integer()) else -1.0
+
+
 @dataclass(slots=True)
 class RowTimes:
     """One row's times. A fault of the row raises `ItemError`, and one of its whole list `DataError`."""

@@ -10,8 +10,9 @@ import logging
 import shutil
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
+from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,7 +24,7 @@ from asrdata.io import is_file, is_url, open_binary, parent_of
 from asrdata.io.remote import request
 from asrdata.io.urls import is_http, without_secrets
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # version 1 has a list for each row, where this has one for each field
 CHUNK_ROWS = 100  # of a plain shard, which has no chunks of its own
 CHUNK_BYTES = 32 << 20
 _to_json = json.JSONEncoder(separators=(",", ":"), default=str).encode
@@ -40,6 +41,32 @@ class Row(NamedTuple):
     name: str = ""  # its id, unless the record has one
 
 
+class Rows(NamedTuple):
+    """Rows as one list for each field of `Row`. Records that all have the same keys are in `cells`, by key."""
+
+    member: list[str]
+    start: list[int]
+    size: list[int]
+    frames: list[int]
+    rate: list[int]
+    fault: list[tuple[str, str] | None]
+    record: list[dict[str, Any]]
+    name: list[str]
+    cells: dict[str, list[Any]]
+
+    @classmethod
+    def of(cls, rows: Sequence[Row]) -> "Rows":
+        return cls._make([*([row[field] for row in rows] for field in range(len(Row._fields))), {}])
+
+    def records(self) -> list[dict[str, Any]]:
+        if not self.cells:
+            return self.record
+        return list(map(dict, map(zip, repeat(list(self.cells)), zip(*self.cells.values(), strict=True))))
+
+    def each(self) -> list[Row]:
+        return list(map(Row._make, zip(*self._replace(record=self.records())[:-1], strict=True)))
+
+
 class Run(NamedTuple):
     """A chunk, and its rows."""
 
@@ -48,7 +75,7 @@ class Run(NamedTuple):
     start: int
     size: int
     unpacked: int
-    rows: list[Row]
+    rows: Rows
 
 
 def measured(row: Row, data: bytes | memoryview) -> Row:
@@ -68,13 +95,13 @@ def plain_runs(rows: Iterable[Row]) -> Iterator[Run]:
     start = stop = -1
     for row in rows:
         if len(some) == CHUNK_ROWS or (start >= 0 and row.start + row.size - start > CHUNK_BYTES):
-            yield Run("plain", "", max(start, 0), stop - start, stop - start, some)
+            yield Run("plain", "", max(start, 0), stop - start, stop - start, Rows.of(some))
             some, start, stop = [], -1, -1
         some.append(row)
         if row.start >= 0:
             start, stop = row.start if start < 0 else start, row.start + row.size
     if some:
-        yield Run("plain", "", max(start, 0), stop - start, stop - start, some)
+        yield Run("plain", "", max(start, 0), stop - start, stop - start, Rows.of(some))
 
 
 def write_index(path: Path, runs: Iterable[Run]) -> None:
@@ -89,12 +116,13 @@ def write_index(path: Path, runs: Iterable[Run]) -> None:
 def read_index(path: Path) -> Iterator[Run]:
     try:
         with gzip.open(path, "rt", encoding="ascii") as file:
-            if (header := json.loads(file.readline())) != {"format": "asrdata-index", "version": FORMAT_VERSION}:
+            header = json.loads(file.readline())
+            if header not in [{"format": "asrdata-index", "version": version} for version in (1, FORMAT_VERSION)]:
                 raise ValueError(f"its header is {str(header)[:80]}")
             for line in file:
                 kind, column, start, size, unpacked, rows = json.loads(line)
-                yield Run(kind, column, start, size, unpacked, list(map(Row._make, rows)))
-    except (OSError, EOFError, zlib.error, ValueError, TypeError) as error:
+                yield Run(kind, column, start, size, unpacked, Rows.of(rows) if header["version"] == 1 else Rows(*rows))
+    except (OSError, EOFError, zlib.error, ValueError, TypeError, IndexError) as error:
         raise DataError(f"The index {path} is damaged ({error}). Delete it to have it built again.") from None
 
 

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, ClassVar, NamedTuple
 
 from asrdata.corpora.lists.columns import ColumnOptions
 from asrdata.corpora.shards.finding import find_shards
-from asrdata.corpora.shards.index import Row, Run, measured, plain_runs
+from asrdata.corpora.shards.index import Row, Rows, Run, measured, plain_runs
 from asrdata.corpora.shards.sharded import Embedded
 from asrdata.corpora.shards.table_columns import TableColumns
 from asrdata.errors import DataError, import_extra
@@ -76,20 +76,20 @@ class Parquet(Embedded):
             check_chunk_size(2 * audio.num_values, path)
             is_full = (counts := audio.statistics) and counts.has_null_count and not counts.null_count
             if is_full and not columns.holds_samples and not self._needs_headers(rows):
-                rows = [Row(row.member, index, *row[2:]) for index, row in enumerate(rows)]
-                size = audio.total_uncompressed_size + ROW_ENTRY_BYTES * len(rows)
+                rows = rows._replace(start=list(range(group.num_rows)))
+                size = audio.total_uncompressed_size + ROW_ENTRY_BYTES * group.num_rows
             else:
-                size = self._number(rows, recordings(reader, number, columns.audio, path), path)
+                rows, size = self._numbered(rows, recordings(reader, number, columns.audio, path), path)
             yield Run("parquet", columns.audio, number, audio.total_compressed_size, size, rows)
 
-    def _number(self, rows: list[Row], arrays: Iterable[Any], path: str) -> int:
-        """Number and measure the rows that have audio. Return the chunk's size once unpacked."""
-        unpacked = 0
+    def _numbered(self, light: Rows, arrays: Iterable[Any], path: str) -> tuple[Rows, int]:
+        """Number and measure the rows that have audio. Also return the chunk's size once unpacked."""
+        rows, unpacked = light.each(), 0
         for index, (_, data) in enumerate(value for array in arrays for value in _values(array, path)):
             if data is not None:
                 check_chunk_size(unpacked := unpacked + len(data), path)
                 rows[index] = self._measured(rows[index]._replace(start=index), data)
-        return unpacked + ROW_ENTRY_BYTES * len(rows)
+        return Rows.of(rows), unpacked + ROW_ENTRY_BYTES * len(rows)
 
     def _stream(self, file: BinaryIO, path: str) -> Iterator[Run]:
         source, schema = arrow_stream(file, path)
@@ -98,13 +98,12 @@ class Parquet(Embedded):
             yield from plain_runs(row for batch in batches for row in self._in_place(batch, columns, path))
             return
         for start, end, _, batch in batches:
-            rows = columns.rows(batch)
-            size = self._number(rows, batch_recordings(batch, columns.audio, path), path)
+            rows, size = self._numbered(columns.rows(batch), batch_recordings(batch, columns.audio, path), path)
             yield Run("arrow", columns.audio, start, end - start, size, rows)
 
     def _in_place(self, found: _Batch, columns: TableColumns, path: str) -> Iterator[Row]:
         """A stream's values lie in the file as they do in memory, so a row can be read by itself."""
-        (_, end, body, batch), rows = found, columns.rows(found.batch)
+        (_, end, body, batch), rows = found, columns.rows(found.batch).each()
         if not columns.audio:
             yield from rows
             return
@@ -122,9 +121,10 @@ class Parquet(Embedded):
         in_samples = layout.units.get("duration", self.time_unit) == "samples"
         return not is_plain or in_samples or record.get(layout.fields.get("duration", "")) in (None, "")
 
-    def _needs_headers(self, rows: list[Row]) -> bool:
-        """The rows of a table have the same columns, so only one with an empty cell can differ from the first."""
-        return any(self._needs_header(row.record) for row in rows if row is rows[0] or None in row.record.values())
+    def _needs_headers(self, rows: Rows) -> bool:
+        """The rows of a table have the same columns, so only an empty duration makes one differ from the others."""
+        durations = rows.cells.get(_layout(self, tuple(rows.cells)).fields.get("duration", ""), [])
+        return None in durations or "" in durations or self._needs_header(dict.fromkeys(rows.cells, 1))
 
     def _measured(self, row: Row, data: memoryview) -> Row:
         return measured(row, data) if self._needs_header(row.record) else row

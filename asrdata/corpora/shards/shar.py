@@ -13,6 +13,7 @@ from asrdata.corpora.toolkits.lhotse import LhotseCuts
 from asrdata.errors import DataError, ItemError
 from asrdata.formats.lines import read_json_lines, read_lines
 from asrdata.io import joined, name_of, parent_of
+from asrdata.manifest.blocks import Block
 from asrdata.manifest.corpus import Utterance, bad_row
 from asrdata.manifest.listing import Findings, Listing
 
@@ -50,7 +51,7 @@ class Shar(Sharded):
                     made[-1] = bad_row(fault, utterance.origin, utterance.id)
             yield from sorted(made, key=lambda utterance: utterance.span or ())
 
-    def checked(self, listing: Listing, rows: Iterator[Utterance], findings: Findings) -> Iterator[Utterance]:
+    def checked(self, listing: Listing, rows: Iterator[Block], findings: Findings) -> Iterator[Block]:
         yield from rows
         pairs = self._pairs(listing.split)
         for (cuts, _), shard in zip(pairs, self.indexed([tar for _, tar in pairs]), strict=True):

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import compress, groupby
 from pathlib import Path
 from typing import BinaryIO, ClassVar, NamedTuple
 
@@ -16,23 +17,25 @@ import xxhash
 from asrdata.audio import probe
 from asrdata.core.cache import Cache
 from asrdata.core.fingerprints import fingerprint
-from asrdata.core.parallel import ThreadPool, chunks, map_processes, progress
+from asrdata.core.parallel import ThreadPool, map_processes, progress
 from asrdata.corpora.lists.columns import NO_COLUMN, ColumnOptions
 from asrdata.corpora.lists.mismatches import ListCorpus
-from asrdata.corpora.lists.records import RecordReader, grouping_ids
+from asrdata.corpora.lists.records import RecordReader, by_column, grouping_ids
 from asrdata.corpora.paths import on_disk
-from asrdata.corpora.shards.index import FORMAT_VERSION, Row, Run, obtain_index, publish_index, read_index, write_index
+from asrdata.corpora.shards.index import Row, Rows, Run, obtain_index, publish_index, read_index, write_index
 from asrdata.errors import AbsentError, DataError, ItemError, check_range
 from asrdata.io import Chunk, Shard, bare, is_file, is_url, joined, name_of, parent_of, redacted_url, stamp
 from asrdata.io.files import Stamp, local_errors, remote_stamps
 from asrdata.io.remote import NotThere, Unreachable
 from asrdata.io.unpacking import opened
+from asrdata.manifest.blocks import READ_ROWS, Block, Utterances
 from asrdata.manifest.corpus import Utterance
 from asrdata.manifest.listing import Listing
 from asrdata.manifest.writing import Seen
 
 _REQUESTS_AT_ONCE = 8
 _END_BYTES = 1 << 16
+_KEY_VERSION = 1  # in the name of an index, which is the same for every format that can be read
 
 
 class Indexed(NamedTuple):
@@ -42,11 +45,12 @@ class Indexed(NamedTuple):
     stamp: Stamp
     index_file: Path
 
-    def rows(self) -> Iterator[tuple[Row, Chunk]]:
+    def runs(self) -> Iterator[tuple[Rows, Chunk]]:
         for run in read_index(self.index_file):
-            chunk = Chunk(Shard(run.kind, *self.stamp, run.column), run.start, run.size, run.unpacked)
-            for row in run.rows:
-                yield row, chunk
+            yield run.rows, Chunk(Shard(run.kind, *self.stamp, run.column), run.start, run.size, run.unpacked)
+
+    def rows(self) -> Iterator[tuple[Row, Chunk]]:
+        return ((row, chunk) for rows, chunk in self.runs() for row in rows.each())
 
     def header(self, row: Row, chunk: Chunk) -> tuple[int, int]:
         """Return the frame count and the sample rate of the row's audio."""
@@ -113,7 +117,7 @@ class Sharded(ABC):
 
     def _index(self, stamped: tuple[str, Stamp]) -> Indexed:
         path, known = stamped
-        key = [FORMAT_VERSION, self.index_kind, self.index_settings(), known]
+        key = [_KEY_VERSION, self.index_kind, self.index_settings(), known]
         shared = self.index_dir and joined(self.index_dir, _shared_name(path, key))
 
         def write(index: Path) -> None:
@@ -181,8 +185,6 @@ def _shared_name(path: str, key: object) -> str:
 
 log = logging.getLogger(__name__)
 
-_ROWS_AT_ONCE = 10_000
-
 
 @dataclass(frozen=True, kw_only=True)
 class Embedded(Sharded, ListCorpus):
@@ -195,6 +197,9 @@ class Embedded(Sharded, ListCorpus):
         ColumnOptions.__post_init__(self)
 
     def read(self, split: str) -> Iterator[Utterance]:
+        return Utterances(self._blocks(split))
+
+    def _blocks(self, split: str) -> Iterator[Block]:
         shards = self.indexed(self.shards(split))
         options = replace(self, audio_column=NO_COLUMN)
 
@@ -205,20 +210,45 @@ class Embedded(Sharded, ListCorpus):
         reader = RecordReader(options, lambda: (row.record for row in rows()), extras)
         names, renamed = Seen(), 0
         for shard in shards:
-            label = _label(shard)
-            for some in chunks(enumerate(shard.rows()), _ROWS_AT_ONCE):
-                made = [self._utterance(reader, shard, row, chunk, f"{label}-{n}", n) for n, (row, chunk) in some]
-                are_first = iter(names.add(one.id for one in made if one.id_is_file_name).tolist())
-                for (number, _), utterance in zip(some, made, strict=True):
-                    if utterance.id_is_file_name and not next(are_first):
-                        utterance.id, renamed = f"{utterance.id}@{label}-{number}", renamed + 1
-                    utterance.id_is_file_name = False
-                    yield utterance
+            label, first = _label(shard), 0
+            for some, in_chunks in _joined(shard.runs()):
+                block = self._block(reader, shard, some, in_chunks, label, first)
+                unnamed, ids = list(compress(range(len(block)), block["id_is_file_name"])), block["id"]
+                for row in compress(unnamed, (~names.add(map(ids.__getitem__, unnamed))).tolist()):
+                    ids[row], renamed = f"{ids[row]}@{label}-{first + row}", renamed + 1
+                block.values.pop("id_is_file_name", None)
+                first += len(block)
+                yield block
         reader.check_chosen(f"The split {redacted_url(split)!r}")
         if renamed:
             log.warning(
                 "In %s, %d names recur. Their ids have the shard and the row added.", redacted_url(split), renamed
             )
+
+    def _block(
+        self, reader: RecordReader, shard: Indexed, rows: Rows, chunks: list[Chunk], label: str, first: int
+    ) -> Block:
+        """`first` numbers the first of the rows within their shard."""
+        names = [name or f"{label}-{number}" for number, name in enumerate(rows.name, first)]
+        cells, ragged = (rows.cells, set()) if rows.cells else by_column(rows.record)
+        block, unusual = reader.block(cells, names)
+        numbered = enumerate(zip(rows.member, rows.name, strict=True), first)
+        block.values |= {
+            "audio": [shard.path] * len(names),
+            "member": [member or f"row {number}" for number, member in enumerate(rows.member, first)],
+            "span": list(zip(rows.start, rows.size, strict=True)),
+            "chunk": chunks,
+            "origin": [f"{shard.path} ({member or name or f'row {number}'})" for number, (member, name) in numbered],
+        }
+        if "duration" not in block.values:
+            block.values["duration"] = [n / rate if n else None for n, rate in zip(rows.frames, rows.rate, strict=True)]
+        unusual |= ragged | {index for index, start in enumerate(rows.start) if start < 0}
+        unusual |= set(compress(range(len(names)), rows.fault))
+        each = rows.each() if unusual else []
+        for index in sorted(unusual):
+            number = first + index
+            block.put(index, self._utterance(reader, shard, each[index], chunks[index], f"{label}-{number}", number))
+        return block
 
     def _utterance(
         self, reader: RecordReader, shard: Indexed, row: Row, chunk: Chunk, fallback: str, number: int
@@ -237,8 +267,25 @@ class Embedded(Sharded, ListCorpus):
         return utterance
 
 
+def _joined(runs: Iterable[tuple[Rows, Chunk]]) -> Iterator[tuple[Rows, list[Chunk]]]:
+    """Yield the rows of several runs at a time, with each row's chunk."""
+    for keys, alike in groupby(runs, lambda run: list(run[0].cells)):
+        joined, chunks = Rows.of([])._replace(cells={key: [] for key in keys}), []
+        for rows, chunk in alike:
+            for column, more in zip(
+                (*joined[:-1], *joined.cells.values()), (*rows[:-1], *rows.cells.values()), strict=True
+            ):
+                column.extend(more)
+            chunks += [chunk] * len(rows.name)
+            if len(chunks) >= READ_ROWS:
+                yield joined, chunks
+                joined, chunks = Rows.of([])._replace(cells={key: [] for key in keys}), []
+        if chunks:
+            yield joined, chunks
+
+
 def _label(shard: Indexed) -> str:
     """Name a shard the same wherever it is, and not as the `0000.parquet` of another split."""
     first = next(read_index(shard.index_file), None)
-    contents = [shard.stamp.size, first and first.size, first and first.rows[:1] and first.rows[0].record]
+    contents = [shard.stamp.size, first and first.size, first and first.rows.records()[:1] and first.rows.records()[0]]
     return f"{name_of(shard.path).partition('.')[0]}-{fingerprint(contents)[:6]}"

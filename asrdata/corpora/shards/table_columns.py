@@ -7,7 +7,7 @@ from typing import Any
 from asrdata.corpora.lists.columns import ColumnOptions
 from asrdata.corpora.lists.mismatches import is_time_name
 from asrdata.corpora.lists.nested import audio_fields
-from asrdata.corpora.shards.index import Row
+from asrdata.corpora.shards.index import Rows
 from asrdata.errors import DataError, suggest
 from asrdata.formats.delimited import column_key
 from asrdata.io import bare
@@ -43,21 +43,21 @@ class TableColumns:
             if feature.get("_type") == "ClassLabel" and name in self._others
         }
 
-    def rows(self, table: Any) -> list[Row]:
+    def rows(self, table: Any) -> Rows:
         """Return the rows as if the table held no audio."""
         cells = {name: table.column(name).to_pylist() for name in self._others}
         for name, labels in self._labels.items():
             cells[name] = [labels.get(cell) for cell in cells[name]] if labels else cells[name]
         inner = {key: table_column(table, name).to_pylist() for key, name in self._inner.items()}
         cells |= audio_fields(self._name, inner)
-        return [
-            Row(path or "", -1, 0, 0, 0, None, dict(zip(cells, values, strict=True)), _stem(path or ""))
-            for path, *values in zip(inner.get("path", [None] * table.num_rows), *cells.values(), strict=True)
-        ]
+        count = table.num_rows
+        paths, zeros = [path or "" for path in inner.get("path", [""] * count)], [0] * count
+        records: list[dict[str, Any]] = [] if cells else [{}] * count
+        return Rows(paths, [-1] * count, zeros, zeros, zeros, [None] * count, records, list(map(_stem, paths)), cells)
 
 
 def _stem(path: str) -> str:
-    name = bare(path).replace("\\", "/").rpartition("/")[2]
+    name = (bare(path) if ":" in path else path).replace("\\", "/").rpartition("/")[2]
     return name.rpartition(".")[0] or name
 
 

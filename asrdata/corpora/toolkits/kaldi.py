@@ -18,6 +18,7 @@ from asrdata.formats.kaldi_matrix import Matrix, parse_range, read_matrix
 from asrdata.formats.lines import read_keyed_lines
 from asrdata.io import is_url, joined
 from asrdata.io.reading import forget_output
+from asrdata.manifest.blocks import Block
 from asrdata.manifest.corpus import Utterance, bad_row
 from asrdata.manifest.listing import Findings, Listing
 
@@ -61,7 +62,7 @@ class KaldiData:
         for name, (text, origin) in unclaimed.items():
             yield Utterance(id=name, audio=None, text=text, origin=origin)
 
-    def checked(self, listing: Listing, rows: Iterator[Utterance], findings: Findings) -> Iterator[Utterance]:
+    def checked(self, listing: Listing, rows: Iterator[Block], findings: Findings) -> Iterator[Block]:
         """Without `segments`, two transcripts for one file are a fault."""
         return check_rows(listing, rows, findings)
 
