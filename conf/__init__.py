@@ -5,5 +5,5 @@ from omegaconf import DictConfig
 
 # Hydra would refuse a key that only another choice has, as in `-m batching=random,budget batching.max_rows=8`.
 # `job.yaml` includes this node, which leaves the keys of these groups for asrdata to check.
-_GROUPS = ("task", "corpus", "data", "tokenizer", "features", "batching", "store", "recipe")
+_GROUPS = ("task", "corpus", "data", "tokenizer", "features", "batching", "store", "recipe", "engine")
 ConfigStore.instance().store("asrdata_open_groups", {g: DictConfig({}, flags={"struct": False}) for g in _GROUPS})

@@ -19,6 +19,7 @@ defaults:
   - common/loader@loader
   - common/recipe@recipe
   - common/trainer@trainer
+  - common/engine@engine
   - task: train
   - tokenizer: character
   - features: fbank
@@ -28,6 +29,7 @@ defaults:
   - store: none
   - recipe: ctc
   - trainer: default
+  - engine: local
   - logger: csv
   # These three may change the choices above them.
   - corpus: demo

@@ -17,7 +17,7 @@ from asrdata.text import HuggingFaceTokenizer
 from asrdata.text.fitting import vocabulary_case
 
 # A task's `unused_keys` names the keys and groups that it never reads. These are the usual sets.
-ONLY_TRAINING = frozenset({"logger", "resume.dir"})
+ONLY_TRAINING = frozenset({"logger", "resume.dir", "engine"})
 WITHOUT_MODEL = ONLY_TRAINING | {"trainer", "loader", "checkpoint", "resume", "ckpt_path"}
 WITHOUT_TRAINING = frozenset({"logger", "checkpoint", "filter", "sampler", "corpus.weights"})
 IN_DECODING = WITHOUT_TRAINING | {"corpus.dev_fraction", "corpus.test_fraction", "corpus.split_by"}

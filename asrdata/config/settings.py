@@ -65,6 +65,7 @@ class Settings:
     recipe: Section
     scoring: Section
     trainer: Section
+    engine: Section
     logger: Section
 
     given: tuple[str, ...] = ()  # the dotted keys and the groups that the user overrode, as opposed to a preset

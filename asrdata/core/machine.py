@@ -3,20 +3,38 @@
 import math
 import os
 import re
+import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
+
+_share: ContextVar[int] = ContextVar("cores")
 
 
 def available_cores(root: Path = Path("/")) -> int:
-    """Return the cores of the affinity mask, or fewer under a cgroup's CPU quota."""
+    """Return the cores of the affinity mask, or fewer under a cgroup's CPU quota or in an engine's worker."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     for folder in _cgroups("cpu", root):
         for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
             with suppress(OSError, ValueError):  # no quota is "max" in cgroup v2, and -1 in v1
                 quota, period = (int(word) for name in names for word in (folder / name).read_text().split())
                 cores = min(cores, math.ceil(quota / period)) if quota > 0 else cores
-    return cores
+    return min(cores, _share.get(cores))
+
+
+@contextmanager
+def limited_to(cores: int) -> Iterator[None]:
+    """Keep `available_cores`, and torch if it has been imported, to a worker's share of the machine."""
+    token, torch = _share.set(cores), sys.modules.get("torch")
+    if (before := torch.get_num_threads() if torch else 0) > cores and torch:
+        torch.set_num_threads(cores)
+    try:
+        yield
+    finally:
+        _share.reset(token)
+        if torch and before > cores:
+            torch.set_num_threads(before)
 
 
 def free_memory(root: Path = Path("/")) -> int:

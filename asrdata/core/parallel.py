@@ -28,6 +28,10 @@ _FIRST_LINE_SECONDS, _LINE_SECONDS = 5, 30
 _task: Callable[[Any], Any]  # set in each worker process of `map_processes`
 
 
+def can_fork() -> bool:
+    return sys.platform == "linux" and not multiprocessing.current_process().daemon
+
+
 class ThreadPool(ThreadPoolExecutor):
     """Runs each task with its submitter's context variables, and so with its `Fetcher`."""
 
@@ -53,8 +57,8 @@ def progress(items: Iterable[T] | None, description: str, **options: Any) -> tqd
     if sys.stderr.isatty() or "ipykernel" in sys.modules:
         return tqdm(items, desc=description, leave=False, dynamic_ncols=True, mininterval=0.5, **options)
     total = options.get("total") or (len(items) if isinstance(items, Sized) else None)
-    line = "{desc}: {n_fmt} of {total_fmt}, {remaining} to go" if total else "{desc}: {n_fmt}{unit} in {elapsed}"
-    timing = {"delay": _FIRST_LINE_SECONDS, "miniters": 1}
+    line = "{desc}: {n_fmt} of {total_fmt}{unit}, {remaining} to go" if total else "{desc}: {n_fmt}{unit} in {elapsed}"
+    timing = {"delay": _FIRST_LINE_SECONDS, "miniters": 0}
     return _Lines(items, desc=description, leave=False, bar_format=line, **{"unit": ""} | options | timing)
 
 
@@ -74,11 +78,18 @@ def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
 
 
 def map_threads(
-    function: Callable[[T], R], items: Sequence[T], description: str, chunk_size: int = 16
+    function: Callable[[T], R],
+    items: Sequence[T],
+    description: str = "",
+    chunk_size: int = 16,
+    most: int = _MAX_WORKERS,
 ) -> Generator[R, None, None]:
-    """Map work that releases the GIL, such as file reads, decoding and feature extraction."""
-    workers = min(available_cores(), _MAX_WORKERS)
-    with ThreadPool(workers) as pool, progress(None, description, total=len(items)) as bar:
+    """Map work that releases the GIL, such as file reads, decoding and feature extraction.
+
+    Without a description it shows no progress bar. `most` limits the threads.
+    """
+    workers = min(available_cores(), most)
+    with ThreadPool(workers) as pool, progress(None, description, total=len(items), disable=not description) as bar:
         for results in _ordered(pool, lambda c: list(map(function, c)), chunks(items, chunk_size), workers):
             bar.update(len(results))
             yield from results
@@ -108,8 +119,7 @@ def map_processes(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]
     items = iter(items)
     head = list(islice(items, 2))
     workers = min(available_cores(), _MAX_WORKERS)
-    can_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
-    if len(head) < 2 or workers < 2 or not can_fork:
+    if len(head) < 2 or workers < 2 or not can_fork():
         yield from map(function, chain(head, items))
         return
     context = multiprocessing.get_context("fork")
@@ -121,6 +131,12 @@ def map_processes(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]
             "A worker process was killed, most often because memory ran out. Give the job more memory or fewer "
             "cores, and run it again."
         ) from None
+
+
+def become_worker(parent: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent reports it
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    die_with(parent)
 
 
 def die_with(parent: int) -> None:
@@ -151,9 +167,7 @@ def _ordered(pool: Executor, function: Callable[[T], R], items: Iterable[T], wor
 def _start(function: Callable[[Any], Any], parent: int) -> None:
     global _task
     _task = function
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent reports it
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    die_with(parent)
+    become_worker(parent)
 
 
 def _run_task(item: Any) -> Any:

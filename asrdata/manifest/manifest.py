@@ -66,6 +66,10 @@ class Manifest(Fields):
         if fault := self.meta["untranscribed"]:
             raise DataError(fault)
 
+    def start_seconds(self, row: int) -> float:
+        """Where the row starts in its audio file."""
+        return 0.0 if math.isnan(offset := self.offsets.item(row)) else offset
+
     def location(self, row: int) -> Location:
         size = int(self.span_sizes[row])
         span = None if size < 0 else (int(self.span_starts[row]), size)

@@ -1,10 +1,12 @@
-"""A recogniser from the config, and the local engine that takes it through a corpus."""
+"""A recogniser from the config, and the job that takes it through a corpus."""
 
+import json
 import logging
 import os
+import socket
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -12,8 +14,10 @@ from typing import Any
 import torch
 from pytorch_lightning import Trainer
 
+from asrdata.config.choices import packaged_choices
 from asrdata.config.compose import compose
 from asrdata.config.settings import Settings
+from asrdata.core.engine import worker_device
 from asrdata.core.fingerprints import fingerprint
 from asrdata.corpora.folder import Folder
 from asrdata.datamodules.ranks import agree
@@ -23,15 +27,15 @@ from asrdata.manifest.values import require_column
 from asrdata.pipelines.speech.checks import check_files_exist
 from asrdata.pipelines.speech.pipeline import SpeechPipeline
 from asrdata.pipelines.speech.rows import SpeechSplit
+from asrdata.runtime.engines import open_engine
 from asrdata.runtime.job import Job
 from asrdata.runtime.launch import needs_ranks, run_ranks
 from asrdata.runtime.model import check_model_choice, load_model
-from asrdata.runtime.run_directory import enter_run_directory, find_run_directory
+from asrdata.runtime.run_directory import enter_run_directory, find_job_directory
 from asrdata.runtime.signals import Signals
 from asrdata.runtime.summary import announce
 from asrdata.runtime.trainer import build_trainer, connect, requeue_signal
 from asrdata.transcribing import Transcriber
-from asrdata.transcribing.corpus import CorpusTranscriber
 from asrdata.transcribing.recognizer import Recognizer
 from asrdata.transcribing.transcription import Transcription
 
@@ -48,15 +52,18 @@ def load_recognizer(
     """
     # A folder says nothing of its language. The default corpus, or a checkpoint's, would lend the audio its own.
     settings = compose("task=transcribe", "corpus=folder", *overrides, keys, config_dir=config_dir)
+    options = {key: settings.task[key] for key in ("max_seconds", "vad", "channels") if key in settings.task}
     job = Job(settings.with_keys("trainer", devices=settings.trainer["devices"] or 1), Path())
+    return _recognizer(job, _quiet_trainer(job), "transcribe", **options)
+
+
+def _quiet_trainer(job: Job) -> Trainer:
     level = logging.root.manager.disable
     logging.disable(max(level, logging.INFO))  # a new Trainer advertises
     try:
-        trainer = build_trainer(job)
+        return build_trainer(job)
     finally:
         logging.disable(level)
-    options = {key: settings.task[key] for key in ("max_seconds", "vad", "channels") if key in settings.task}
-    return _recognizer(job, trainer, "transcribe", **options)
 
 
 def chosen_entries(settings: Settings, splits: Splits) -> dict[str, list[str]]:
@@ -66,7 +73,7 @@ def chosen_entries(settings: Settings, splits: Splits) -> dict[str, list[str]]:
     return {role: some for role, some in by_role.items() if some and f"corpus.{role}" in settings.given} or by_role
 
 
-def recordings_of(
+def open_recordings(
     settings: Settings, recognizer: Recognizer, task: str, *, only_test: bool = False, with_files: bool = False
 ) -> list[SpeechSplit]:
     """Open the chosen splits. Of a folder they have every recording from start to end, subtitled or not.
@@ -92,26 +99,28 @@ def recordings_of(
     return splits
 
 
-class LocalEngine:
-    """Decodes in this process, in one that it starts for each device, or in the ranks of torchrun or SLURM.
+class Decoding:
+    """A task's pass over a corpus: on its engine or, if the `trainer` keys ask for several, in the ranks of DDP.
 
-    The Trainer only reads the `trainer` keys and connects the ranks; it runs no loop. `claim` is given the run
-    directory before any work, and raises if the task would replace a file of the user's.
+    The Trainer only reads those keys and connects the ranks; it runs no loop. `claim` is given the run directory
+    before any work, and raises if the task would replace a file of the user's.
     """
 
     def __init__(self, job: Job, claim: Callable[[Path], None]) -> None:
-        self._job, self._directory = job, find_run_directory(job)
+        self._job, self._directory = job, find_job_directory(job)
         if job.is_recorder:
             claim(self._directory.folder)
-        if (self._directory.folder / "checkpoints").is_dir():
-            raise ConfigError(
-                f"{self._directory.folder} holds a training run, whose results would be lost. Set another resume.dir."
-            )
-        self._trainer = build_trainer(replace(job, folder=self._directory.folder))
-        self._signals = job.cleanups.enter_context(Signals(job, requeue_signal(self._trainer)))
+        self._trainer = trainer = build_trainer(replace(job, folder=self._directory.folder))
+        self._has_ranks = trainer.num_devices * trainer.num_nodes > 1
+        if self._has_ranks and (job.settings.engine["workers"] or not _is_local(job.settings)):
+            raise ConfigError("The trainer keys and the engine keys both divide this job. Leave out trainer=ddp.")
+        self._engine = open_engine(job)
+        self._engine.devices = _devices(job.settings, trainer)
+        self._signals = job.cleanups.enter_context(Signals(job, requeue_signal(trainer)))
 
     def recognizer(self, task: str, max_seconds: float | None = None, **options: Any) -> Recognizer:
         """`options` are fields of `Recognizer`."""
+        self._order = self._job.settings, task
         return _recognizer(self._job, self._trainer, task, max_seconds=max_seconds, **options)
 
     def run(
@@ -123,26 +132,60 @@ class LocalEngine:
         with_texts: bool = False,
     ) -> dict[str, Any]:
         """Decode the splits, and return what `report` makes of the rows. Only the first rank calls that."""
-        job, pipeline = self._job, recognizer.pipeline
+        job, pipeline, engine = self._job, recognizer.pipeline, self._engine
         _check_splits(job.settings, pipeline, parents)
         enter_run_directory(job, self._directory)
-        transcriber = CorpusTranscriber(recognizer, parents, with_texts)
-        splits = [uncut for one in parents if (uncut := transcriber.windowed(one, {}))]
         if not job.is_rank:
-            announce(job, pipeline.over(splits), ["predict"], 1, *_unused(pipeline, parents))
+            announce(job, pipeline.over(parents), ["predict"], 1, *_unused(pipeline, parents))
         if needs_ranks(self._trainer):
             return run_ranks(job, self._trainer, self._signals)
-        worker, recognizer = connect(self._trainer), replace(recognizer, digest=_digest(recognizer, job.settings))
-        if worker.world_size == 1:  # a rank may be waiting for another, where no handler would run
+        if self._has_ranks:  # a rank may be waiting for another, where no signal handler would run
+            engine = connect(self._trainer)
+            agree(lambda: {"corpus": fingerprint([split.fingerprint for split in parents])})
+        else:
             self._signals.defer(partial(self._stop, os.getpid()))
-        agree(lambda: {"corpus": fingerprint([split.fingerprint for split in splits])})
-        transcriptions = recognizer.transcribe_splits(parents, job.folder / PARTS, worker, with_texts=with_texts)
-        return report(transcriptions) if worker.rank == 0 else {}
+        (settings, task), digest = self._order, _digest(recognizer, job.settings)
+        order = json.dumps([settings.as_dict(), settings.given, sorted(settings.chosen), settings.secrets], default=str)
+        files = [path for path in (settings.ckpt_path, settings.recipe.get("pretrained")) if os.path.exists(path or "")]  # noqa: PTH110
+        recognizer = replace(recognizer, digest=digest, reload=partial(_reloaded, order, task, digest), files=files)
+        transcriptions = recognizer.transcribe_splits(parents, job.folder / PARTS, engine, with_texts=with_texts)
+        engine.close()
+        return report(transcriptions) if engine.is_first else {}
 
     def _stop(self, pid: int, number: int) -> None:
         """Parts are written atomically, so there is nothing to save first."""
         if os.getpid() == pid and self._signals.ends_job([number]):
             self._signals.end_job([number])
+
+
+def _is_local(settings: Settings) -> bool:
+    return settings.engine["_target_"] == packaged_choices("engine")["local"]["_target_"]
+
+
+def _devices(settings: Settings, trainer: Trainer) -> list[str] | None:
+    """Return those of this machine that workers may take: every GPU, unless the user chose one."""
+    if (device := trainer.strategy.root_device).type == "cpu":
+        return None if settings.trainer["accelerator"] == "cpu" else []
+    takes_all = device.type == "cuda" and not settings.is_set("trainer.devices")
+    return [f"cuda:{index}" for index in range(torch.cuda.device_count())] if takes_all else [str(device)]
+
+
+def _reloaded(order: str, task: str, digest: str) -> Recognizer:
+    return _loaded_on(worker_device(), order, task, digest)
+
+
+@lru_cache(maxsize=1)
+def _loaded_on(device: str, order: str, task: str, digest: str) -> Recognizer:
+    """In a worker, which keeps the model for all of its chunks."""
+    kind, _, index = device.partition(":")
+    keys = {"accelerator": kind, "devices": [int(index)] if kind == "cuda" else 1, "strategy": "auto"}
+    job = Job(Settings.parse(*json.loads(order)).with_keys("trainer", **keys), Path())
+    recognizer = _recognizer(job, _quiet_trainer(job), task)
+    if _digest(recognizer, job.settings) != digest:
+        raise ConfigError(f"{recognizer.name} on {socket.gethostname()} is not the model that the job started with.")
+    if kind == "cuda":
+        torch.cuda.set_device(device)
+    return recognizer
 
 
 def _recognizer(job: Job, trainer: Trainer, task: str, **options: Any) -> Recognizer:

@@ -19,7 +19,7 @@ from asrdata.runtime.signals import is_requeued_by_slurm, is_submitit, scheduled
 
 log = logging.getLogger(__name__)
 
-_PER_ATTEMPT = ("cache_dir", "store", "loader", "logger")  # these may name a node's own disk, or the time
+_PER_ATTEMPT = ("cache_dir", "store", "loader", "logger", "engine")  # these may name a node's own disk, or the time
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,15 @@ def find_run_directory(job: Job, *outputs: str) -> RunDirectory:
         if directory.resumes:
             _lock(job, directory.folder)
         claim(directory.folder, *RECORDS, *outputs)
+    return directory
+
+
+def find_job_directory(job: Job, *outputs: str) -> RunDirectory:
+    """The same for a corpus-wide job, which must leave a training run's records as they are."""
+    if ((directory := find_run_directory(job, *outputs)).folder / "checkpoints").is_dir():
+        raise ConfigError(
+            f"{directory.folder} holds a training run, whose results would be lost. Set another resume.dir."
+        )
     return directory
 
 

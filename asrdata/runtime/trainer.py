@@ -16,7 +16,7 @@ from pytorch_lightning.plugins import TorchCheckpointIO
 from pytorch_lightning.plugins.environments import LightningEnvironment, SLURMEnvironment, TorchElasticEnvironment
 
 from asrdata.config.instantiate import call
-from asrdata.core.runner import Worker
+from asrdata.core.runner import RankEngine
 from asrdata.datamodules.ranks import gather
 from asrdata.errors import ConfigError, check_range
 from asrdata.runtime.checkpoints import WholeFiles
@@ -124,9 +124,9 @@ def _device(trainer: Trainer) -> str:
     return f"{kind}{f', {count} ranks' if count > 1 else ''}; precision {trainer.precision}"
 
 
-def connect(trainer: Trainer) -> Worker:
+def connect(trainer: Trainer) -> RankEngine:
     """Take this rank's device, and join the other ranks."""
     if cluster := getattr(trainer.strategy, "cluster_environment", None):
         cluster.validate_settings(trainer.num_devices, trainer.num_nodes)
     trainer.strategy.setup_environment()
-    return Worker(trainer.global_rank, trainer.world_size, gather)
+    return RankEngine(trainer.global_rank, trainer.world_size, gather)

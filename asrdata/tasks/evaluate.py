@@ -22,7 +22,7 @@ _ROLES = ("dev", "test")
 class Evaluate:
     """Scores a checkpoint or a pretrained preset on the dev and test splits."""
 
-    unused_keys = WITHOUT_TRAINING | {"resume"}
+    unused_keys = WITHOUT_TRAINING | {"resume", "engine"}
 
     def run(self, job: Job) -> dict[str, Any]:
         if job.is_recorder:

@@ -29,7 +29,7 @@ class Prepare:
 
     verify: bool = False
 
-    unused_keys = WITHOUT_MODEL
+    unused_keys = WITHOUT_MODEL - {"engine"}
 
     def run(self, job: Job) -> dict[str, Any]:
         if (indexed := _index_share(job)) is not None:

@@ -41,7 +41,7 @@ _OUTPUTS = ("tokenizer.json", "metrics.csv", *SCORE_FILES)
 
 @dataclass(frozen=True)
 class Train:
-    unused_keys = ()
+    unused_keys = ("engine",)
 
     def run(self, job: Job) -> dict[str, Any]:
         settings = job.settings

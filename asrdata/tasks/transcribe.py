@@ -13,7 +13,7 @@ from asrdata.errors import DataError
 from asrdata.formats.segments import Segment
 from asrdata.pipelines.speech.rows import SpeechSplit
 from asrdata.runtime.job import Job
-from asrdata.runtime.recognition import PARTS, LocalEngine, recordings_of
+from asrdata.runtime.recognition import PARTS, Decoding, open_recordings
 from asrdata.tasks.review.command import offer_manifest
 from asrdata.transcribing.recognizer import Recognizer
 from asrdata.transcribing.transcription import Transcription
@@ -41,10 +41,10 @@ class Transcribe:
         check_formats(self.format)
 
     def run(self, job: Job) -> dict[str, Any]:
-        engine = LocalEngine(job, _claim)
-        recognizer = engine.recognizer("transcribe", self.max_seconds, vad=self.vad, channels=self.channels)
-        splits = recordings_of(job.settings, recognizer, "transcribe", only_test=True)
-        return engine.run(recognizer, splits, partial(self._report, job, recognizer, splits))
+        decoding = Decoding(job, _claim)
+        recognizer = decoding.recognizer("transcribe", self.max_seconds, vad=self.vad, channels=self.channels)
+        splits = open_recordings(job.settings, recognizer, "transcribe", only_test=True)
+        return decoding.run(recognizer, splits, partial(self._report, job, recognizer, splits))
 
     def _report(
         self, job: Job, recognizer: Recognizer, splits: list[SpeechSplit], transcriptions: Iterable[Transcription]

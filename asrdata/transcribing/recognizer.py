@@ -1,20 +1,20 @@
 """A model with the tokenizer and features that it needs, as a plain object."""
 
 import math
+import operator
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
-from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import torch
 from lightning_fabric.plugins import Precision
 
 from asrdata.aligning import Aligner
-from asrdata.core.parallel import prefetched
-from asrdata.core.runner import Worker
+from asrdata.core.engine import Engine
 from asrdata.errors import ConfigError, DataError, check_choice, check_range
 from asrdata.formats.segments import Segment
 from asrdata.formats.transcripts import Transcript, read_transcript
@@ -29,8 +29,6 @@ from asrdata.transcribing.corpus import CorpusTranscriber
 from asrdata.transcribing.transcriber import Hypothesis, Transcriber
 from asrdata.transcribing.transcription import Transcription
 from asrdata.transcribing.vad.job import CHANNELS
-
-_ALONE = Worker()
 
 
 @dataclass(frozen=True)
@@ -50,6 +48,11 @@ class Recognizer:
     vad: bool = True  # whether only speech is decoded
     channels: str = "auto"  # `mix`, `split`, or `auto`, which splits those that hold different speech
     digest: str = ""  # of all that decides the hypotheses, so that models can share a folder of results
+    reload: Callable[[], "Recognizer"] | None = None  # loads the same model in a worker, as many models do not pickle
+    files: Sequence[str] = ()  # from which it does
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return (operator.call, (self.reload,)) if self.reload else super().__reduce_ex__(protocol)
 
     def __post_init__(self) -> None:
         check_range("task.max_seconds", self.max_seconds, 0.5, self.pipeline.features.padded_seconds or math.inf)
@@ -90,20 +93,20 @@ class Recognizer:
         self,
         splits: Sequence[SpeechSplit],
         folder: Path | None = None,
-        worker: Worker = _ALONE,
+        engine: Engine | None = None,
         *,
         with_texts: bool = False,
     ) -> Iterator[Transcription]:
-        """Transcribe every row now. All workers call it, and the first gets the results in the corpus's order.
+        """Transcribe every row now. The results come in the corpus's order. All ranks call it, and the first gets them.
 
         `folder` keeps what is done, for a restart. `with_texts` takes only the rows that have a transcript, and decodes
         one that fits the model whole, as `task=eval` does.
         """
         transcriber = CorpusTranscriber(self, splits, with_texts)
         if folder:
-            return transcriber.run(folder, worker)
+            return transcriber.run(folder, engine or Engine())
         with TemporaryDirectory() as temporary:
-            return iter(list(transcriber.run(Path(temporary), worker)))
+            return iter(list(transcriber.run(Path(temporary), engine or Engine())))
 
     def open_file(self, path: str | Path) -> SpeechSplit:
         """Open a file or URL as a split of one row."""
@@ -117,19 +120,14 @@ class Recognizer:
         manifest = scan(listing, copy(self.pipeline.cache))  # each Cache looks at a file only once
         return SpeechSplit(name=name, fingerprint=manifest.fingerprint, listing=listing, manifest=manifest)
 
-    def batches(self, splits: Sequence[SpeechSplit], rank: int = 0, world_size: int = 1) -> Iterator[SpeechBatch]:
-        """Yield one rank's share of the batches, on the device. The model moves there only now."""
+    def to_device(self) -> None:
+        """The model moves there only once it is to decode, which a driver's never does."""
         if isinstance(self.model, torch.nn.Module):
             self.precision.convert_module(self.model).to(self.device).eval()
-        # A store holds whole rows, so the splits that have their audio, and may be in windows, must not go through one.
-        for _, some in groupby(splits, lambda split: bool(split.copied_store)):
-            loader = self.pipeline.over(list(some)).eval_loader("predict", lambda: (rank, world_size))
-            for loaded in loader if loader.for_device(self.device).num_workers else prefetched(loader):
-                if not (batch := self.precision.convert_input(loaded).to(self.device)).is_filler.all():
-                    yield batch
 
     def decode(self, batch: SpeechBatch) -> dict[str, Hypothesis]:
         """Return the hypothesis for each id."""
+        batch = self.precision.convert_input(batch).to(self.device)
         with torch.inference_mode(), self.precision.forward_context():
             hypotheses = dict(zip(batch.ids, self.model.transcribe(batch), strict=True))
         for name, one in hypotheses.items():

@@ -1,6 +1,5 @@
 """The result of transcribing one row of a corpus."""
 
-import math
 from dataclasses import dataclass
 
 from asrdata.formats.segments import Segment, TimedWord, join_words
@@ -26,7 +25,7 @@ class Transcription:
 
     @property
     def start(self) -> float:
-        return start_seconds(self.split, self.row)
+        return self.split.manifest.start_seconds(self.row)
 
     @property
     def end(self) -> float:
@@ -39,7 +38,3 @@ class Transcription:
     @property
     def words(self) -> list[TimedWord]:
         return [word for segment in self.segments for word in segment.words]
-
-
-def start_seconds(split: SpeechSplit, row: int) -> float:
-    return 0.0 if math.isnan(offset := float(split.manifest.offsets[row])) else offset

@@ -16,7 +16,7 @@ from asrdata.reports.listening import playable
 from asrdata.reports.page import write_page
 from asrdata.runtime.console import typed
 from asrdata.runtime.job import Job, claim
-from asrdata.runtime.recognition import LocalEngine, chosen_entries
+from asrdata.runtime.recognition import Decoding, chosen_entries
 from asrdata.runtime.scoring import build_scoring
 from asrdata.scoring import Scoring
 from asrdata.tasks.audit.suspects import Suspect, suspects
@@ -46,8 +46,8 @@ class Audit:
         check_range("task.shown", self.shown, 0, 1000)
 
     def run(self, job: Job) -> dict[str, Any]:
-        engine = LocalEngine(job, self._claim)
-        recognizer = engine.recognizer("audit", self.max_seconds)
+        decoding = Decoding(job, self._claim)
+        recognizer = decoding.recognizer("audit", self.max_seconds)
         pipeline = recognizer.pipeline
         if not (self.max_seconds or pipeline.features.padded_seconds):
             recognizer = replace(recognizer, max_seconds=_MAX_SECONDS)
@@ -55,7 +55,7 @@ class Audit:
         splits = list(map(pipeline.opener.parent, dict.fromkeys(entries)))
         for split in (split for split in splits if not split.manifest.has_text.any()):
             raise DataError(f"{split.name} has no transcripts to audit. {split.manifest.meta['untranscribed']}")
-        return engine.run(
+        return decoding.run(
             recognizer, splits, partial(self._report, job, recognizer, sum(map(len, splits))), with_texts=True
         )
 

@@ -2,23 +2,27 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain
+from pathlib import Path
 
-from asrdata.core.parallel import map_threads
+from asrdata.core.engine import Engine
 from asrdata.errors import DataError
 from asrdata.manifest.corpus import Utterance
 from asrdata.manifest.scan import pairing_fault
 from asrdata.pipelines.speech.pipeline import SpeechPipeline
+from asrdata.tasks.check.decoding import decode_rows
 from asrdata.tasks.check.dry_run import Rebuild, dry_run
 from asrdata.tasks.check.rows import CheckedRow, Problem
 from asrdata.tasks.check.text import text_problems
 from asrdata.text.none import NoTokenizer
 
 
-def check_corpus(pipeline: SpeechPipeline, rebuild: Rebuild) -> tuple[list[Problem], list[CheckedRow]]:
+def check_corpus(
+    pipeline: SpeechPipeline, rebuild: Rebuild, engine: Engine, parts: Path
+) -> tuple[list[Problem], list[CheckedRow]]:
     """Return every problem, and every utterance. One fault never hides another."""
     rows, problems = _list(pipeline)
-    problems += chain.from_iterable(map_threads(CheckedRow.check, rows, "Decoding"))
+    faults, _prints = decode_rows(rows, parts, engine, pipeline.cache)
+    problems += faults
     if not isinstance(pipeline.vocabulary.given, NoTokenizer):
         problems += _untranscribed(rows)
     problems += text_problems(rows, pipeline)

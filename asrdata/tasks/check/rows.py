@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -66,6 +67,11 @@ class CheckedRow:
     length: int = 0  # once decoded: in samples at `rate`, or in frames where `rate` is 0
     rate: int = 0
     digest: str = ""
+    prints: np.ndarray | None = None  # uint32; set only in the worker's copy, as `decode_rows` maps those of all rows
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker needs the corpus only to read features, and a user's need not pickle."""
+        return type(self), (self.split, self.is_training, self.utterance.frames and self.corpus, self.utterance)
 
     def problem(self, kind: str, message: str) -> Problem:
         file = str(self.utterance.location() if self.utterance.audio else self.utterance.origin)

@@ -1,6 +1,7 @@
 """`task=check`."""
 
 import logging
+import shutil
 from collections import Counter
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -12,7 +13,9 @@ from asrdata.errors import ConfigError
 from asrdata.manifest.splits import Splits
 from asrdata.pipelines.speech.pipeline import SpeechPipeline
 from asrdata.runtime.console import typed
-from asrdata.runtime.job import Failed, Job, claim
+from asrdata.runtime.engines import open_engine
+from asrdata.runtime.job import Failed, Job
+from asrdata.runtime.run_directory import enter_run_directory, find_job_directory
 from asrdata.tasks.check.corpus import check_corpus
 from asrdata.tasks.check.dry_run import Rebuild
 from asrdata.tasks.check.rows import CheckedRow, Problem
@@ -26,11 +29,14 @@ _PRINTED_PER_KIND = 50
 @dataclass(frozen=True)
 class Check:
     def run(self, job: Job) -> dict[str, Any]:
-        claim(job.folder, "exclude.txt")
+        enter_run_directory(job, find_job_directory(job, "exclude.txt"))
+        engine, parts = open_engine(job), job.folder / ".check-parts"
         pipeline = build_pipeline(job.settings)
         if not isinstance(pipeline, SpeechPipeline):
             raise ConfigError("task=check is for data=speech. For other data, task=prepare reads every item.")
-        problems, rows = check_corpus(pipeline, cast(Rebuild, partial(build_pipeline, job.settings)))
+        problems, rows = check_corpus(pipeline, cast(Rebuild, partial(build_pipeline, job.settings)), engine, parts)
+        # They are only for a kill, as a file may be unreadable for a reason that its stamp does not show.
+        shutil.rmtree(parts, ignore_errors=True)
         problems.sort(key=lambda problem: (problem.severity, problem.file, problem.id))
         kinds: Counter[str] = Counter()
         for problem in problems:

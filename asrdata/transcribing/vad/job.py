@@ -1,9 +1,10 @@
 """Where the speech is in each row of a corpus, as a job for `core.runner`."""
 
 from base64 import b64decode, b64encode
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
-from itertools import groupby, islice
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,8 @@ import numpy as np
 from asrdata.audio import mix_channels, read_blocks
 from asrdata.core.cache import Cache
 from asrdata.core.fingerprints import fingerprint
-from asrdata.core.parallel import ThreadPool, available_cores
-from asrdata.core.runner import PartFiles, Worker
+from asrdata.core.parallel import map_threads
+from asrdata.core.runner import PartFiles, as_keys, cut_by_seconds
 from asrdata.manifest.manifest import Manifest
 from asrdata.transcribing.keys import row_keys
 from asrdata.transcribing.vad.channels import crosstalk, may_differ, speaker_channels
@@ -45,23 +46,24 @@ class VadJob:
 
     def __init__(self, rows: Sequence[tuple[Manifest, np.ndarray]], cache: Cache, vad: bool, channels: str) -> None:
         self._rows, self._vad, self._channels = rows, vad, channels
-        self._blocks: list[tuple[Manifest, int, int]] = []  # with its row, and its start in seconds
-        self.keys: list[str] = []
-        for manifest, some in rows:
+        blocks, keys = [], []
+        for number, (manifest, some) in enumerate(rows):
             for row, key in zip(some.tolist(), row_keys(manifest, some, cache, with_texts=False), strict=True):
-                for start in _block_starts(manifest.durations[row]):
-                    self._blocks.append((manifest, row, start))
-                    self.keys.append(fingerprint(_RESULT_VERSION, key, start, vad, channels == "mix"))
+                for start in (starts := _block_starts(seconds := manifest.durations.item(row))):
+                    blocks.append((number, row, start, seconds - start if start == starts[-1] else _BLOCK_SECONDS))
+                    keys.append(fingerprint(_RESULT_VERSION, key, start, vad, channels == "mix"))
+        self._blocks = np.array(blocks, "i4,i8,i4,f4")  # its manifest, its row, and its start and length in seconds
+        self.keys, self.seconds = as_keys(keys), self._blocks["f3"].astype(float)
 
-    def chunks(self, rows: np.ndarray, worker: Worker) -> Iterator[list[int]]:
-        blocks = map(self._blocks.__getitem__, rows)
-        seconds = np.cumsum([min(manifest.durations[row] - start, _BLOCK_SECONDS) for manifest, row, start in blocks])
-        groups = groupby(zip(seconds // _CHUNK_SECONDS, rows.tolist(), strict=True), lambda pair: pair[0])
-        return islice(([row for _, row in group] for _, group in groups), worker.rank, None, worker.world_size)
+    def chunks(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        return ((some, some) for some in cut_by_seconds(rows, self.seconds, _CHUNK_SECONDS))
 
-    def process(self, chunk: list[int]) -> dict[int, Any]:
-        with ThreadPool(min(available_cores(), _MOST_THREADS)) as pool:
-            return dict(zip(chunk, pool.map(self._measure, chunk), strict=True))
+    def work(self) -> Callable[[Sequence[np.ndarray]], Iterator[list[Any]]]:
+        return self._measure_all
+
+    def name(self, row: int) -> str:
+        number, own, *_ = self._blocks.item(row)
+        return str(self._rows[number][0].location(own))
 
     def activities(self, parts: PartFiles) -> Iterator[dict[int | None, Activity]]:
         """Yield for each row its channels' mix under None, or else each channel that is to be transcribed apart."""
@@ -70,9 +72,16 @@ class VadJob:
             blocks = [_unpacked(*next(results)) for _ in _block_starts(seconds)]
             yield self._activity(*np.concatenate(blocks, axis=2))
 
+    def _measure_all(self, chunks: Sequence[np.ndarray]) -> Iterator[list[Any]]:
+        blocks = np.concatenate(chunks).tolist()
+        with closing(map_threads(self._measure, blocks, chunk_size=1, most=_MOST_THREADS)) as results:
+            for chunk in chunks:
+                yield list(islice(results, len(chunk)))
+
     def _measure(self, number: int) -> tuple[int, str]:
         """Return the probabilities and levels of the mix and, where there are several, of each channel."""
-        manifest, row, start = self._blocks[number]
+        which, row, start, _ = self._blocks.item(number)
+        manifest = self._rows[which][0]
         is_last = start == _block_starts(manifest.durations[row])[-1]
         steps = read_blocks(manifest.clip(row), SAMPLE_RATE, start=start, block_seconds=_STEP_SECONDS)
         measured, mix_state, state = [], None, None

@@ -1,0 +1,168 @@
+"""Where the chunks of a corpus-wide job run. `Engine` runs them in this process, and its subclasses in others."""
+
+import logging
+import pickle
+import socket
+import threading
+import traceback
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from logging.handlers import QueueHandler
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, Generic, NamedTuple, TypeVar, cast
+
+import numpy as np
+
+from asrdata.core.machine import limited_to
+from asrdata.core.parallel import progress
+from asrdata.errors import AsrDataError
+
+C = TypeVar("C")
+T = TypeVar("T")
+
+MODEL_CORES = 4  # by default, of a worker that runs a model on a CPU: each holds a copy of it
+TRIES = 3  # of a chunk whose worker dies
+_device: ContextVar[str] = ContextVar("device", default="cpu")
+
+
+class Done(NamedTuple):
+    """A step of progress, and what the driver is to get of it."""
+
+    size: float  # of `Stage.sizes`
+    result: Any = None
+    seconds: float | None = None  # of audio, where `size` was a guess
+
+
+Work = Callable[[Sequence[C]], Iterable[Done]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stage(Generic[C]):
+    """Chunks that can be done in any order, anywhere, and more than once.
+
+    Each worker is sent `work` once, and calls it with a few consecutive chunks at a time.
+    """
+
+    description: str
+    work: Work[C]
+    chunks: Sequence[C]
+    sizes: Sequence[float]  # each chunk's seconds of audio, or its count of `unit`
+    name: Callable[[int], str]  # of the chunk with this number, for errors
+    unit: str = ""
+    folder: Path | None = None  # in which the workers write
+    inputs: Sequence[str] = ()  # some of the local files that they read
+    has_model: bool = False
+    is_remote: bool = False  # it mostly waits for a server, which threads do as well as processes
+    bundle_size: float = 1200  # the most that a worker is given at once, if it has more than one chunk
+
+    def bundles(self, workers: Callable[[], int]) -> Iterator[range]:
+        """Yield runs of chunks. They shrink towards the end, so that the workers finish together."""
+        ends, first = np.cumsum([0, *self.sizes]), 0
+        while first < len(self.chunks):
+            size = min(self.bundle_size, (ends[-1] - ends[first]) / (4 * workers()))
+            stop = max(int(ends.searchsorted(ends[first] + size)) - 1, first + 1)
+            yield range(first, first := stop)
+
+    def fatal(self, number: int) -> AsrDataError:
+        return AsrDataError(
+            f"{self.description}: a worker died each time that it was given {self.name(number)}. If memory ran out, "
+            "lower engine.workers or the batch size. If a file is at fault, leave it out with corpus.exclude."
+        )
+
+
+@dataclass(kw_only=True)
+class Engine:
+    """Runs every chunk in this process."""
+
+    # Entered around a worker's work. It must pickle.
+    scope: Callable[[], AbstractContextManager[Any]] = field(default=nullcontext, init=False, repr=False)
+    # This machine's devices for a model. None forbids any but the CPU.
+    devices: Sequence[str] | None = field(default=None, init=False)
+
+    def map(self, stage: Stage[Any]) -> Iterator[Any]:
+        """Do every chunk under one progress bar, and yield the results in the order in which they come."""
+        if not stage.chunks:
+            return
+        per_unit, total, planned, measured = 1 if stage.unit else 3600, sum(stage.sizes), 0.0, 0.0
+        unit = {"unit": f" {stage.unit or 'hours'}", "unit_scale": not stage.unit, "disable": not self.is_first}
+        with progress(None, stage.description, total=total / per_unit, **unit) as bar, closing(self._run(stage)) as run:
+            for size, result, seconds in run:
+                planned, measured = planned + size, measured + (size if seconds is None else seconds)
+                if measured > 0 and planned > 0:
+                    bar.total = max(total / planned, 1) * measured / per_unit
+                    bar.update(measured / per_unit - bar.n)
+                if result is not None:
+                    yield result
+
+    def run(self, stage: Stage[Any]) -> None:
+        for _ in self.map(stage):
+            pass
+
+    @property
+    def is_first(self) -> bool:
+        """Whether this process gets the results. Only ranks, which all run the whole task, may not."""
+        return True
+
+    def from_first(self, compute: Callable[[], T]) -> T:
+        return compute()
+
+    def close(self) -> None:
+        """End what the engine has started."""
+
+    def _run(self, stage: Stage[Any]) -> Generator[Done, None, None]:
+        yield from stage.work(stage.chunks)
+
+
+def worker_device() -> str:
+    """Where a model that is being sent to a worker is to be loaded."""
+    return _device.get()
+
+
+def serve(
+    work: Callable[[], Work[C]],
+    chunks: Sequence[C],
+    send: Callable[[Done | logging.LogRecord | Exception], object],
+    *,
+    scope: Callable[[], AbstractContextManager[Any]],
+    cores: int,
+    device: str,
+) -> None:
+    """In a worker, do the chunks. The driver gives what is sent to `received`, so only it prints or raises."""
+    lock = threading.Lock()
+
+    def post(message: Any) -> None:
+        with lock:
+            send(message)
+
+    logging.root.handlers = [QueueHandler(cast(Any, SimpleNamespace(put_nowait=post)))]
+    logging.root.setLevel(logging.INFO)
+    _device.set(device)
+    try:
+        with scope(), limited_to(cores):
+            for done in work()(chunks):
+                post(done)
+    except Exception as error:
+        post(_portable(error))
+
+
+def received(messages: Iterable[Done | logging.LogRecord | Exception]) -> Iterator[Done]:
+    for message in messages:
+        if isinstance(message, Exception):
+            raise message
+        if not isinstance(message, logging.LogRecord):
+            yield message
+        elif (logger := logging.getLogger(message.name)).isEnabledFor(message.levelno):
+            logger.handle(message)
+
+
+def _portable(error: Exception) -> Exception:
+    text = "".join(traceback.format_exception(error))
+    if not isinstance(error, AsrDataError):
+        error.add_note(f"In a worker on {socket.gethostname()}:\n{text}")
+    try:
+        return pickle.loads(pickle.dumps(error))
+    except Exception:  # its class takes other arguments than it keeps
+        return RuntimeError(text)

@@ -1,0 +1,173 @@
+"""`engine=local`: worker processes on this machine."""
+
+import logging
+import multiprocessing
+import os
+import pickle
+from collections import Counter, deque
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import cycle
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+from asrdata.core.engine import MODEL_CORES, TRIES, Done, Engine, Stage, Work, received, serve
+from asrdata.core.machine import available_cores, limited_to
+from asrdata.core.parallel import become_worker, can_fork
+from asrdata.errors import check_range
+
+log = logging.getLogger(__name__)
+
+# Seconds of audio that are worth starting one more worker for. One with a model must import torch and load it.
+_WORTH_A_WORKER, _WORTH_A_MODEL = 600, 1800
+_active: ContextVar[Engine] = ContextVar("engine")
+
+
+@dataclass(kw_only=True)
+class LocalEngine(Engine):
+    """`workers` processes of one core each or, by default, as many as the machine and the job are worth."""
+
+    workers: int | None = None
+
+    def __post_init__(self) -> None:
+        check_range("engine.workers", self.workers, 1)
+
+    def _run(self, stage: Stage[Any]) -> Generator[Done, None, None]:
+        devices = (stage.has_model and self.devices) or ["cpu"]
+        count = self.workers or self._worthwhile(stage, len(devices) if devices[0] != "cpu" else 0)
+        cores = max(available_cores() // count, 1) if not self.workers or devices[0] != "cpu" else asked_cores()
+        # Neither CUDA nor a model's threads survive a fork.
+        needs_spawn = stage.has_model and not (self.workers and cores == 1 and devices[0] == "cpu")
+        method = "fork" if can_fork() and not needs_spawn else "spawn" if stage.has_model and _can_spawn() else None
+        if count == 1 or method is None:
+            with limited_to(cores * count):
+                yield from stage.work(stage.chunks)
+            return
+        # A forked worker has the work already, and so it need not pickle.
+        work = (lambda: stage.work) if method == "fork" else partial(pickle.loads, pickle.dumps(stage.work))
+        places = zip(range(min(count, len(stage.chunks))), cycle(devices))
+        servers = [partial(serve, scope=self.scope, cores=cores, device=device) for _, device in places]
+        yield from _run_in(stage, [_Process(method, work, server) for server in servers])
+
+    def _worthwhile(self, stage: Stage[Any], gpus: int) -> int:
+        if stage.has_model:
+            most = min(gpus or available_cores() // MODEL_CORES, sum(stage.sizes) // _WORTH_A_MODEL)
+        else:
+            most = min(available_cores(), sum(stage.sizes) // (1 if stage.unit else _WORTH_A_WORKER))
+        return 1 if stage.is_remote else max(min(int(most), len(stage.chunks)), 1)
+
+
+def asked_cores(default: int = 1) -> int:
+    """The cores of each worker, which are named as they are for torchrun."""
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return max(int(asked), 1) if asked.isdecimal() else default
+
+
+@contextmanager
+def activated(engine: Engine) -> Iterator[None]:
+    """Offer the engine to corpus readers, whose `read(split)` has no argument to take it by."""
+    token = _active.set(engine)
+    try:
+        yield
+    finally:
+        _active.reset(token)
+
+
+def active_engine() -> Engine:
+    return _active.get(None) or LocalEngine()
+
+
+class _Died(Exception):
+    pass
+
+
+class _Process:
+    """A worker, which is started when it is first given chunks, and again after it has died."""
+
+    def __init__(self, method: str, work: Callable[[], Work[Any]], server: Callable[..., None]) -> None:
+        self._context: Any = multiprocessing.get_context(method)
+        self._arguments = (work, server, os.getpid())
+        self.process: Any = None
+        self.bundle, self.reported = range(0), 0.0
+
+    def start(self) -> None:
+        self.connection, theirs = self._context.Pipe()
+        self.process = self._context.Process(target=_main, args=(theirs, *self._arguments))
+        self.process.start()
+        theirs.close()
+
+    def give(self, stage: Stage[Any], bundle: range) -> None:
+        if self.process is None:
+            self.start()
+        self.bundle, self.reported = bundle, 0.0
+        with suppress(OSError):  # it has died, which `messages` finds
+            self.connection.send([stage.chunks[number] for number in bundle])
+
+    def messages(self) -> Iterator[Any]:
+        """Yield what it has sent, and raise `_Died` if it has. None ends a bundle, which is then empty."""
+        is_alive = self.process.is_alive()
+        while self.connection.poll():
+            try:
+                message = self.connection.recv()
+            except (OSError, EOFError):
+                raise _Died from None
+            if message is None:
+                self.bundle = range(0)
+                return
+            yield message
+        if not is_alive:
+            raise _Died
+
+    def stop(self) -> None:
+        if self.process is not None:
+            with suppress(OSError):  # an idle one is asked to, so that it deletes its spool
+                self.process.kill() if self.bundle else self.connection.send(None)
+            self.process.join()
+            self.connection.close()
+        self.process, self.bundle = None, range(0)
+
+
+def _run_in(stage: Stage[Any], workers: list[_Process]) -> Generator[Done, None, None]:
+    """A dead worker's chunks are done again one by one, which shows whether one of them killed it."""
+    bundles, again, deaths = stage.bundles(workers.__len__), deque[range](), Counter[range]()
+    try:
+        while True:
+            for worker in (worker for worker in workers if not worker.bundle):
+                if bundle := again.popleft() if again else next(bundles, None):
+                    worker.give(stage, bundle)
+            if not (busy := [worker for worker in workers if worker.bundle]):
+                return
+            ready = wait([worker.connection for worker in busy], timeout=1)
+            for worker in (worker for worker in busy if worker.connection in ready or not ready):
+                try:
+                    for done in received(worker.messages()):
+                        worker.reported += done.size
+                        yield done
+                except _Died:
+                    deaths[lost := worker.bundle] += 1
+                    if deaths[lost] == TRIES:
+                        raise stage.fatal(lost.start) from None
+                    log.warning("A worker died, so its unfinished chunks are done again.")
+                    worker.stop()
+                    again.extend(range(number, number + 1) for number in lost)
+                    yield Done(-worker.reported)
+    finally:
+        for worker in workers:
+            worker.stop()
+
+
+def _main(connection: Connection, work: Callable[[], Work[Any]], server: Callable[..., None], parent: int) -> None:
+    become_worker(parent)
+    work = cache(work)
+    while (chunks := connection.recv()) is not None:
+        server(work, chunks, connection.send)
+        connection.send(None)
+
+
+def _can_spawn() -> bool:
+    """Not in a job of joblib's launcher, whose start method a new process would not know."""
+    method = multiprocessing.get_start_method(allow_none=True)
+    return not multiprocessing.current_process().daemon and method in (None, *multiprocessing.get_all_start_methods())
