@@ -9,7 +9,7 @@ from asrdata.config.instantiate import find_target, parameters
 from helpers import digest, ids_of
 
 # These need data, a model or a launcher of their own, and have tests of their own.
-ELSEWHERE = {"corpus", "data", "experiment", "logger", "recipe", "task", "trainer"}
+ELSEWHERE = {"corpus", "data", "engine", "experiment", "logger", "recipe", "task", "trainer"}
 NOT_FOR_PLAIN_SPEECH = {
     "features=precomputed",
     "tokenizer=huggingface",
