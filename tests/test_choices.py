@@ -12,6 +12,7 @@ from helpers import digest, ids_of
 ELSEWHERE = {"corpus", "data", "engine", "experiment", "logger", "recipe", "task", "trainer"}
 NOT_FOR_PLAIN_SPEECH = {
     "features=precomputed",
+    "features=pretrained",
     "tokenizer=huggingface",
     *(f"tokenizer={unit}_slot" for unit in ("character", "subword", "word")),
 }
@@ -45,4 +46,4 @@ def test_each_other_choice_names_its_own_class_which_takes_the_choices_keys(grou
     for name, choice in packaged_choices(group).items():
         classes.add(target := find_target(compose(f"{group}={name}").section(group), group))
         assert choice.keys() <= {"_target_", *parameters(target), *packaged("config").get(group, ())}, name
-    assert len(classes) == len(packaged_choices(group))
+    assert len(classes) == len(packaged_choices(group)) - (group == "recipe")  # `pretrained` chooses another

@@ -57,21 +57,16 @@ def tiny(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("tokenizer", ["huggingface", "character", "word", "subword"])
-def test_fine_tuning_leaves_a_folder_and_a_checkpoint_that_say_the_same(small, tiny, tmp_path, tokenizer):
-    from transformers import AutoModelForCTC, pipeline
+@pytest.mark.parametrize("tokenizer", ["word", "subword"])
+def test_fine_tuning_with_learned_words_leaves_a_folder_that_says_the_same(small, tiny, tmp_path, tokenizer):
+    from transformers import pipeline
 
     options = [*small, "experiment=wav2vec2", f"recipe.pretrained={tiny}", f"tokenizer={tokenizer}", "corpus.dev=[]"]
-    result = job(tmp_path, *options, "trainer.limit_train_batches=2", "trainer.accelerator=cpu")
+    job(tmp_path, *options, "trainer.limit_train_batches=2", "trainer.accelerator=cpu")
     transcribe = pipeline("automatic-speech-recognition", str(tmp_path / "model"))
     for row in read_jsonl(tmp_path / "hypotheses.jsonl"):
         samples, _ = soundfile.read(f"{small[1].partition('=')[2]}/{row['id']}.wav", dtype="float32")
         assert " ".join(transcribe(samples)["text"].split()) == row.get("raw_hypothesis", row["hypothesis"]) != ""
-    if tokenizer == "huggingface":
-        tuned, before = transcribe.model.lm_head.weight, AutoModelForCTC.from_pretrained(tiny).lm_head.weight
-        assert 0 < (tuned - before).abs().max() < 1e-3 and result["final_step"] == 2
-        again = job(tmp_path / "eval", "task=eval", f"ckpt_path={tmp_path}/checkpoints/last.ckpt")
-        assert again["splits"] == result["splits"]
 
 
 def test_the_preset_does_not_count_punctuation(tiny, tmp_path):

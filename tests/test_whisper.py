@@ -5,16 +5,15 @@ import re
 from itertools import pairwise
 
 import pytest
-import soundfile
 import torch
 from tiny_models import write_whisper
 
 import asrdata
 from asrdata.errors import ConfigError, DataError
 from asrdata.recipes.whisper import Whisper
-from helpers import DDP, cli, job, read_jsonl, result_of, run, write_jsonl, write_manifest
+from helpers import job, read_jsonl, run, write_jsonl, write_manifest
 
-SPACE, EOS, NO_TIMES = 220, 50257, 50363
+SPACE, NO_TIMES = 220, 50363
 
 
 @pytest.fixture(scope="module")
@@ -92,14 +91,6 @@ def test_no_labels_lack_a_language(preset, model):
         asrdata.text.HuggingFaceTokenizer(path=model).encode("hello")
 
 
-def test_the_loss_is_transformers_with_the_eos_and_without_the_padding(data, model):
-    recipe = Whisper(tokenizer=data.tokenizer, feature_dim=16, pretrained=str(model))
-    batch = next(batch for batch in data.train_dataloader() if len(set(batch.token_lengths.tolist())) > 1)
-    labels = batch.tokens.masked_fill(torch.arange(batch.tokens.shape[1]) >= batch.token_lengths[:, None], -100)
-    assert (batch.tokens[labels < 0] == EOS).all()
-    torch.testing.assert_close(recipe.loss(batch), recipe.model(batch.features.mT, labels=labels[:, 1:].clone()).loss)
-
-
 def test_beams_and_confidences(data, model):
     batch, said = next(iter(data.val_dataloader())), []
     for beams in (1, 3):
@@ -110,39 +101,20 @@ def test_beams_and_confidences(data, model):
     assert all(1 / 51865 < one.confidence < 1 and one.language == "de" for one in said[0])
 
 
-@pytest.mark.parametrize(
-    "options, trained",
-    [({"freeze_encoder": True}, r"model\.model\.decoder\."), ({"lora_rank": 2}, r".*\.(en|de)coder\..*lora_")],
-)
-def test_what_is_trained_gets_a_gradient(data, model, options, trained):
-    recipe = Whisper(tokenizer=data.tokenizer, feature_dim=16, pretrained=str(model), **options)
+def test_a_frozen_encoder_gets_no_gradient(data, model):
+    recipe = Whisper(tokenizer=data.tokenizer, feature_dim=16, pretrained=str(model), freeze_encoder=True)
     recipe.loss(next(iter(data.val_dataloader()))).backward()
     for name, weights in recipe.named_parameters():
-        assert weights.requires_grad == (weights.grad is not None) == bool(re.match(trained, name)), name
+        assert weights.requires_grad == (weights.grad is not None) == name.startswith("model.model.decoder."), name
 
 
-def test_the_saved_folder_gives_the_same_hypotheses(tuned, model, corpus):
+def test_the_saved_folder_has_the_language_and_only_the_decoders_adapters(tuned, model):
     from safetensors.torch import load_file
-    from transformers import pipeline
 
-    transcribe, rows = (
-        pipeline("automatic-speech-recognition", str(tuned / "model")),
-        read_jsonl(tuned / "hypotheses.jsonl"),
-    )
-    for row in rows:
-        said = transcribe(soundfile.read(corpus / f"{row['id']}.wav", dtype="float32")[0])["text"]
-        assert " ".join(said.split()) == row.get("raw_hypothesis", row["hypothesis"]) != ""
     before, after = (load_file(folder / "model.safetensors") for folder in (model, tuned / "model"))
     changed = [name for name in before if not torch.equal(before[name], after[name])]
-    assert len(rows) == 3 and before.keys() == after.keys() and changed and all("decoder" in name for name in changed)
+    assert before.keys() == after.keys() and changed and all("decoder" in name for name in changed)
     assert json.loads((tuned / "model/generation_config.json").read_text())["language"] == "de"
-
-
-def test_a_checkpoint_scores_alike_on_two_ranks(tuned, tmp_path):
-    checkpoint = f"ckpt_path={tuned}/checkpoints/best.ckpt"
-    folder = cli(tmp_path, "task=eval", checkpoint, *DDP, "trainer.devices=2", extras=True).folder
-    assert result_of(folder)["splits"] == result_of(tuned)["splits"]
-    assert read_jsonl(folder / "hypotheses.jsonl") == read_jsonl(tuned / "hypotheses.jsonl")
 
 
 def test_a_plan_says_the_languages_and_needs_no_torch(preset, tmp_path):

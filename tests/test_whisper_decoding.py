@@ -101,7 +101,7 @@ def test_a_model_is_converted_once_for_each_set_of_weights_and_with_its_adapters
     for is_tuned in (False, False, True):
         for name, weights in recipe.eval().named_parameters():
             weights.data += is_tuned * ("lora_B" in name) * torch.randn_like(weights)
-        converted = ConvertedWhisper(recipe.model, recipe.labels, cache, "float32")
+        converted = ConvertedWhisper(recipe.merged(), recipe.labels, cache, "float32")
         said.append(converted.generate(converted.encode(features.numpy()), ["de"], [3000], 1)[0][0])
         assert len(list(cache.entries())) == 1 + is_tuned
     theirs = recipe.model.generate(features.mT, language="de", task="transcribe")[0].tolist()

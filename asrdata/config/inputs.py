@@ -6,8 +6,10 @@ from typing import Any
 from asrdata.config.groups import build_choice, build_group
 from asrdata.config.instantiate import find_target
 from asrdata.config.settings import Settings
+from asrdata.errors import ConfigError
 from asrdata.features import FeaturePipeline
 from asrdata.features.modules import as_extractor
+from asrdata.models.ctc import CtcFamily
 from asrdata.models.recipes import num_bins, prompted_model
 from asrdata.pipelines.checkpoint import is_checkpoint, load_tokenizer
 from asrdata.pipelines.speech.languages import LanguageHints
@@ -46,6 +48,18 @@ def with_model_bins(settings: Settings) -> Settings:
     """Resolve `features.num_bins=model`."""
     is_models = settings.features.get("num_bins") == "model"
     return settings.with_keys("features", num_bins=num_bins(settings.recipe)) if is_models else settings
+
+
+def for_untuned_model(settings: Settings) -> Settings:
+    """For a pretrained model that is used as it is, and so with its own vocabulary."""
+    is_learned = settings.recipe["_target_"] == CtcFamily.recipe and not settings.tokenizer["path"]
+    if is_learned and not CtcFamily.read(name := str(settings.recipe["pretrained"])).has_vocabulary:
+        raise ConfigError(
+            f"{name} is an encoder without an output layer or a vocabulary. Train it first, with task=train, and "
+            "give that run's ckpt_path."
+        )
+    learns = settings.tokenizer.get("max_unknown_letters") is not None
+    return with_model_bins(settings.with_keys("tokenizer", max_unknown_letters=None) if learns else settings)
 
 
 def build_features(settings: Settings) -> FeaturePipeline:

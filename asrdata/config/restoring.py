@@ -29,12 +29,13 @@ from asrdata.text.saved import from_saved
 _MODEL_GROUPS = ("data", "features", "recipe")
 _GROUPS_UNLESS_CHOSEN = ("corpus", "batching", "scoring")
 _NEVER_TAKEN = {"corpus.allow_commands", "corpus.download", "corpus.url", "corpus.index_dir", "features.compute_on"}
-_NEVER_TAKEN |= {"recipe.terms", "recipe.compute_type"}
+_NEVER_TAKEN |= {"recipe.terms", "recipe.compute_type", "recipe.gradient_checkpointing"}
 _OF_THE_SAME_CORPUS = {"corpus.root", "corpus.corrections"}
 _FREE_IN_SCORING = {"data.first_word_is_id", "recipe.den_fst", "recipe.pretrained", "recipe.beams"}
 _FREE_IN_RESUMING = {"features.compute_on", "recipe.den_fst", "recipe.beams", "recipe.terms", "recipe.compute_type"}
+_FREE_IN_RESUMING |= {"recipe.gradient_checkpointing"}
 _TRAINING_KEYS = {"learning_rate", "weight_decay", "warmup_fraction", "dropout", "den_fst", "leaky_hmm", "l2", "terms"}
-_TRAINING_KEYS |= {"compute_type"}
+_TRAINING_KEYS |= {"compute_type", "gradient_checkpointing"}
 
 Restored = tuple[Settings, dict[str, Any]]
 
@@ -73,6 +74,8 @@ def for_resuming(checkpoint: Checkpoint, settings: Settings) -> Restored:
     if saved["tokenizer"]["_target_"] == settings.tokenizer["_target_"] == "asrdata.text.HuggingFaceTokenizer":
         kept = {key: value for key, value in saved["tokenizer"].items() if key == "require_language"}
         settings = _with_language(settings, saved["tokenizer"]).with_keys("tokenizer", **kept)
+    if settings.recipe.get("learning_rate", 0) is None:  # the model's default may have changed
+        settings = settings.with_keys("recipe", learning_rate=saved["recipe"].get("learning_rate"))
     values = settings.public
     is_same = {group: not _changes(group, saved[group], values[group]) for group in ("tokenizer", "features")}
     ready: dict[str, Any] = {"history": checkpoint.history}
@@ -81,6 +84,8 @@ def for_resuming(checkpoint: Checkpoint, settings: Settings) -> Restored:
         if isinstance(given, Tokenizer) and given.learning:
             ready["tokenizer"] = from_saved(run["tokenizer"], checkpoint.path, given)
             ready["is_capped"] = bool(values["tokenizer"].get("vocab_size"))
+    if run["tokenizer"] and is_same["tokenizer"] and values["tokenizer"].get("max_unknown_letters") is not None:
+        ready["tokenizer"] = from_saved(run["tokenizer"], checkpoint.path)  # the model's own, or one that was learned
     if run["statistics"] and is_same["features"]:
         ready["statistics"] = Cmvn.from_state(run["statistics"])
     return settings, ready

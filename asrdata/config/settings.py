@@ -15,6 +15,7 @@ from asrdata.allow import Allowed
 from asrdata.config.choices import config_groups, group_defaults, packaged, packaged_choices, top_level_keys
 from asrdata.config.instantiate import DIRECTIVES, call, find_target, parameters
 from asrdata.config.paths import make_absolute
+from asrdata.config.pretrained import fill_in_from_model
 from asrdata.config.secrecy import URL_GROUPS, find_secrets, map_leaves, without
 from asrdata.errors import ConfigError, check_range, suggest
 from asrdata.io import redacted_url
@@ -156,6 +157,7 @@ def resolve(
     for name, part in (values["corpus"].get("parts") or {}).items():
         values["corpus"]["parts"][name] = _mix_part(name, part)
     make_absolute(values, working_dir)
+    fill_in_from_model(values)
     return Settings.parse(values, given, chosen, secrets)
 
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     import torch
 
 _MIN_VARIANCE = 1e-10
+_ADDED_VARIANCE = 1e-7  # to an utterance's samples, as in transformers
 
 
 @dataclass(frozen=True)
@@ -144,7 +145,7 @@ class FeaturePipeline:
             as_float32(features, out)
         if self.normalize == "utterance":
             sums, squares = _kernels().column_moments(out)
-            cmvn = Cmvn.from_moments(sums, squares, len(out))
+            cmvn = Cmvn.from_moments(sums, squares + self._added_variance * len(out), len(out))
         if cmvn is not None:
             _kernels().standardize(out, cmvn.mean, cmvn.scale)
 
@@ -167,12 +168,16 @@ class FeaturePipeline:
             # Measured from the first frame, so that a constant column comes out as exactly 0.
             features = (features - features[:, :1]).masked_fill(padding, 0)
             features = (features - features.sum(1, keepdim=True) / counts).masked_fill(padding, 0)
-            variance = features.square().sum(1, keepdim=True) / counts
+            variance = features.square().sum(1, keepdim=True) / counts + self._added_variance
             features = features * variance.clamp_min(_MIN_VARIANCE).rsqrt()
         elif cmvn is not None:
             mean, scale = features.new_tensor(cmvn.mean), features.new_tensor(cmvn.scale)
             features = (features - mean) * scale
         return features.masked_fill(padding, 0)
+
+    @property
+    def _added_variance(self) -> float:
+        return _ADDED_VARIANCE if isinstance(self.extractor, Waveform) else 0.0
 
     def _delta_taps(self) -> list[list[tuple[int, float]]]:
         """For each order, the (lag, weight) pairs of its filter over the static features."""

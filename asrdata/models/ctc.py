@@ -1,13 +1,17 @@
 """What the families with a CTC output layer share."""
 
+from collections.abc import Collection
+from contextlib import suppress
 from typing import Any, ClassVar
 
-from asrdata.models.family import ModelFamily
+from asrdata.errors import import_extra
+from asrdata.models.family import ModelFamily, primary_language
 from asrdata.models.hub import read_settings
 
 
 class CtcFamily(ModelFamily):
     recipe = "asrdata.recipes.pretrained_ctc.PretrainedCtc"
+    example = "facebook/wav2vec2-base-960h"
     is_ctc = True
     head_name: ClassVar[str] = "lm_head"  # the output layer
     learned_tokenizer: ClassVar[str] = "character"  # the choice for a new vocabulary
@@ -33,3 +37,13 @@ class CtcFamily(ModelFamily):
     def output_lengths(self, model: Any, lengths: Any) -> Any:
         """Return the outputs that transformers' model gives for a tensor of feature lengths."""
         return model._get_feat_extract_output_lengths(lengths)
+
+
+def vocabulary_of(language: str | None, codes: Collection[str]) -> str | None:
+    """Return which of the ISO 639-3 `codes` of a model such as MMS stands for a language, such as `fra` for `fr-CA`."""
+    if not language or language in codes:
+        return language or None
+    with suppress(LookupError, ValueError):
+        code = import_extra("langcodes", "transformers").Language.get(primary_language(language)).to_alpha3()
+        return code if code in codes else None
+    return None

@@ -101,12 +101,7 @@ class ModelFamily:
     input_name: ClassVar[str] = "input_features"  # or `input_values`, which are samples
     processor_class: ClassVar[str] = ""  # its feature extractor in transformers
     min_frames: ClassVar[int] = 1  # a shorter batch is padded
-    # Other keys that `experiment=pretrained` leaves to the model.
-    presets: ClassVar[Mapping[str, Any]] = {
-        "tokenizer.timestamps": 0.0,
-        "batching.pack": False,
-        "batching.unpacked_fraction": 0.0,
-    }
+    experiment: ClassVar[str | None] = None  # the preset whose labels and batching `experiment=pretrained` takes
 
     @classmethod
     def read(cls, name: str, key: str = "recipe.pretrained") -> Self:
@@ -228,7 +223,7 @@ class ModelFamily:
 def _remedy(model: ModelFamily, wanted: type[ModelFamily]) -> str:
     if model.recipe:
         return "Use experiment=pretrained, which takes a model of any family."
-    fitting = (family for family in families() if family.recipe and family.title and issubclass(family, wanted))
+    fitting = (family for family in families() if family.title and issubclass(family, wanted))
     listed = "; ".join(f"{family.title} ({family.example})" for family in fitting)
     return f"A model's own code is never run, so name one of these families: {listed}."
 

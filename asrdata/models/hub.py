@@ -7,12 +7,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from asrdata.errors import DataError, import_extra
+from asrdata.errors import ConfigError, DataError, import_extra
 
 
 def load_pretrained(class_name: str, name: str, key: str = "recipe.pretrained", **options: Any) -> Any:
     """Call `from_pretrained` on a class in transformers. `key` is the setting that gave the name."""
     transformers = import_extra("transformers", "transformers")
+    if not hasattr(transformers, class_name):
+        raise ConfigError(f"{key}={name} needs a newer transformers: pip install --upgrade transformers")
     with _loading(name, key), quietly():
         return getattr(transformers, class_name).from_pretrained(_expanded(name), trust_remote_code=False, **options)
 

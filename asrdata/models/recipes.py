@@ -38,8 +38,7 @@ def num_bins(recipe: Mapping[str, Any]) -> int:
     model = ModelFamily.read(str(recipe["pretrained"])) if recipe.get("pretrained") else None
     if bins := model and getattr(model.extractor, "num_bins", None):
         return bins
-    model_type = model and model.config.get("model_type")
-    found = f"is a {model_type} model" if model_type else "has no config.json that names a model"
+    found = model.described if model else "names no model"
     raise ConfigError(
         f"features.num_bins=model needs a model that takes mel bins, and recipe.pretrained={recipe.get('pretrained')} "
         f"{found}. Name another, or set features.num_bins to a number."

@@ -48,6 +48,7 @@ class PlainPrompts(PromptFormat):
 
 class Seq2SeqFamily(ModelFamily):
     recipe = "asrdata.recipes.seq2seq.Seq2Seq"
+    example = "UsefulSensors/moonshine-tiny"
     prompt_class = PlainPrompts
 
     @property
@@ -65,7 +66,6 @@ class Seq2SeqFamily(ModelFamily):
 class MoonshineFamily(Seq2SeqFamily):
     title = "Moonshine"
     model_types = ("moonshine",)
-    example = "UsefulSensors/moonshine-tiny"
     input_name = "input_values"
     processor_class = "Wav2Vec2FeatureExtractor"
     min_frames = 895  # its convolutions' reach

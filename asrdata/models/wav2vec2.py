@@ -14,7 +14,6 @@ class Wav2Vec2Family(CtcFamily):
         *("wav2vec2", "wav2vec2-conformer", "hubert", "wavlm", "data2vec-audio"),
         *("sew", "sew-d", "unispeech", "unispeech-sat"),
     )
-    example = "facebook/wav2vec2-base-960h"
     tokenizer_classes = {name: name for name in ("Wav2Vec2CTCTokenizer", "Wav2Vec2PhonemeCTCTokenizer")}  # noqa: RUF012
     input_name = "input_values"
     processor_class = "Wav2Vec2FeatureExtractor"

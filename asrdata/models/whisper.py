@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from asrdata.errors import ConfigError, DataError, import_extra, suggest
-from asrdata.features import Whisper
+from asrdata.features import FeaturePipeline, Whisper
 from asrdata.models.family import LanguageId, ModelFamily, PromptFormat, primary_language
 from asrdata.models.hub import load_pretrained, read_settings
 
@@ -129,11 +129,7 @@ class WhisperFamily(ModelFamily):
     )
     prompt_class = WhisperPrompts
     processor_class = "WhisperFeatureExtractor"
-    presets: ClassVar[Mapping[str, Any]] = {
-        "tokenizer.timestamps": 0.3,
-        "batching.pack": True,
-        "batching.unpacked_fraction": 0.15,
-    }
+    experiment = "whisper"
 
     @property
     def extractor(self) -> Whisper:
@@ -159,6 +155,10 @@ class WhisperFamily(ModelFamily):
     @property
     def frozen(self) -> str:
         return r"encoder\.embed_positions"  # sinusoids
+
+    def unfit_features(self, features: FeaturePipeline, trains: bool) -> str | None:
+        is_fit = features.padded_seconds and features.normalize == "none"
+        return None if is_fit else "needs features=whisper and features.normalize=none"
 
     def layout(self, features: Any) -> Any:
         return features.mT

@@ -24,6 +24,7 @@ from asrdata.text.tokenized import Tokenized, learn
 from asrdata.text.tokenizer import AdaptedTokenizer
 
 _SHOWN_UNKNOWN = 8
+_SAMPLED_TEXTS = 5000  # in which a pretrained vocabulary's unknown letters are counted
 _MOST_UNKNOWN = 0.02  # of a training split's labels
 
 
@@ -73,7 +74,8 @@ class Vocabulary:
     @cached_property
     def tokenizer(self) -> Tokenizer:
         """The tokenizer, learned from the training text on first use unless it has a vocabulary."""
-        tokenizer, entries = self.given, self._opener.entries("train")
+        entries = self._opener.entries("train")
+        tokenizer = self.given.for_training(self._sample(entries))
         if isinstance(tokenizer, SlotTokenizer) and not tokenizer.slots:
             tokenizer.set_slots(self._slot_names())
         if tokenizer.learning is not None:
@@ -171,6 +173,12 @@ class Vocabulary:
                     texts = map(split.texts.text, range(0, len(split), max(len(split) // SAMPLED_ROWS, 1)))
                 cases |= self._cache.value("cases", [name, split.fingerprint], partial(cases_in, name, texts))
         return cases
+
+    def _sample(self, entries: Sequence[str]) -> Iterator[str]:
+        """Yield evenly spaced transcripts."""
+        splits = [split for split in map(self._text_of, entries) if isinstance(split, Manifest)]
+        step = max(sum(map(len, splits)) // _SAMPLED_TEXTS, 1)
+        yield from (split.texts.text(row) for split in splits for row in range(0, len(split), step))
 
     def _slot_names(self) -> list[str]:
         opener = self._opener

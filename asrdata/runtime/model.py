@@ -10,7 +10,7 @@ from pytorch_lightning import LightningModule
 
 from asrdata.config.assemble import build_data
 from asrdata.config.groups import build_choice
-from asrdata.config.inputs import with_model_bins
+from asrdata.config.inputs import for_untuned_model
 from asrdata.config.instantiate import find_target, parameters
 from asrdata.config.presets import with_whole_corpus_scored
 from asrdata.config.restoring import for_scoring
@@ -45,7 +45,7 @@ def load_model(job: Job, roles: Sequence[str], task: str, **ready: Any) -> Model
             f"task={task} needs ckpt_path=FILE, such as a run's checkpoints/best.ckpt, or a pretrained preset, "
             "such as experiment=wav2vec2."
         )
-    settings, restored = for_scoring(saved, settings, roles) if saved else (with_model_bins(settings), {})
+    settings, restored = for_scoring(saved, settings, roles) if saved else (for_untuned_model(settings), {})
     job.settings = settings = with_whole_corpus_scored(settings) if "test" in roles else settings
     data = build_data(settings, **restored | ready)
     data.pipeline.opened(roles)

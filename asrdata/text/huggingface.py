@@ -2,8 +2,10 @@
 
 import base64
 import json
+import logging
 import re
 import tempfile
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from copy import copy
 from dataclasses import replace
@@ -11,12 +13,17 @@ from pathlib import Path
 from typing import Any, Self
 
 from asrdata.core.fingerprints import fingerprint
-from asrdata.errors import ConfigError, DataError, suggest
+from asrdata.errors import ConfigError, DataError, check_range, suggest
+from asrdata.models.ctc import CtcFamily, vocabulary_of
 from asrdata.models.family import ModelFamily, family_of_tokenizer
 from asrdata.models.hub import load_pretrained, read_settings
 from asrdata.text.fitting import fit_text
 from asrdata.text.normalizer import TAG
+from asrdata.text.subword import SubwordTokenizer
+from asrdata.text.symbols import CharacterTokenizer
 from asrdata.text.tokenizer import Tokenizer
+
+log = logging.getLogger(__name__)
 
 _CONFIG, _KEY = "tokenizer_config.json", "tokenizer.path"
 
@@ -43,9 +50,12 @@ class HuggingFaceTokenizer(Tokenizer):
         timestamps: float | bool = 0.0,
         require_language: bool = True,
         language_map: Mapping[str, str] | None = None,
+        max_unknown_letters: float | None = None,
         **text: Any,
     ) -> None:
         super().__init__(**text)
+        check_range("tokenizer.max_unknown_letters", max_unknown_letters, 0, 1)
+        self._max_unknown_letters, self._is_new_language = max_unknown_letters, False
         self.pretrained: Any = None  # transformers' tokenizer
         self.path = None if path is None else str(path)
         if self.path is None:
@@ -77,6 +87,23 @@ class HuggingFaceTokenizer(Tokenizer):
             raise ConfigError("tokenizer=huggingface needs tokenizer.path: a model's name or folder.")
         return None
 
+    def for_training(self, texts: Iterable[str]) -> Tokenizer:
+        """A CTC model's vocabulary gives way to a learned one if it lacks over `max_unknown_letters` of the text."""
+        if self._max_unknown_letters is None or not issubclass(self.family, CtcFamily):
+            return self
+        if self._is_new_language:
+            lacks = f"tokenizer.language={self.normalizer.language}"
+        else:
+            letters = Counter(filter(str.isalpha, (c for text in texts for c in TAG.sub("", self.normalize(text)))))
+            forms = {letter: (letter, letter.lower(), letter.upper()) for letter, _ in letters.most_common()}
+            unknown = [c for c in forms if all(self.unk_id in self._encode(form) for form in forms[c])]
+            if (share := sum(letters[c] for c in unknown) / max(letters.total(), 1)) <= self._max_unknown_letters:
+                return self
+            lacks = f"{share:.1%} of the training text's letters, such as {' '.join(unknown[:8])}"
+        log.info("Learning a vocabulary, as that of %s lacks %s.", self.path, lacks)
+        learned = SubwordTokenizer if self.family.learned_tokenizer == "subword" else CharacterTokenizer
+        return learned(**self.normalizer.state())
+
     def for_labels(self) -> Self:
         """Prompted ids are then for `PromptFormat.join`, and as many whether or not the language is known yet."""
         twin = copy(self.fitted())
@@ -101,7 +128,7 @@ class HuggingFaceTokenizer(Tokenizer):
             if self._spellings is not None and self.unk_id in ids:
                 ids = prompts.encode(fit_text(self, text), language)
             return ids if self._is_planned else prompts.join([ids])
-        if self.target_language not in (None, language) and language in self.pretrained.vocab:
+        if self.target_language and vocabulary_of(language, self.pretrained.vocab) not in (None, self.target_language):
             raise DataError(
                 f"Its language is {language}, but the model has a vocabulary for each language and is set to "
                 f"{self.target_language}. Set tokenizer.language={language}, and train on one language at a time."
@@ -168,13 +195,18 @@ class HuggingFaceTokenizer(Tokenizer):
         if not model.model_types:  # an unknown model, or a folder with the tokenizer alone
             model = family_of_tokenizer(type(tokenizer).__name__)(source, model.config)
         self.pretrained, self.family, language = tokenizer, type(model), self.normalizer.language
-        if (target := tokenizer.init_kwargs.get("target_lang")) and language and language != target:
-            if language not in tokenizer.vocab:
+        if (target := tokenizer.init_kwargs.get("target_lang")) and language:
+            # Only a code of its own kind stands for a new language. Any other may be another name for one that it has.
+            may_be_new = len(language) == len(target) and not any(code.startswith(language) for code in tokenizer.vocab)
+            if (code := vocabulary_of(language, tokenizer.vocab)) not in (None, target):
+                tokenizer.set_target_lang(code)
+            elif code is None and may_be_new and self._max_unknown_letters is not None:
+                self._is_new_language = True
+            elif code is None:
                 raise ConfigError(
                     f"{source} has no vocabulary for tokenizer.language={language}.{suggest(language, tokenizer.vocab)}"
                     f" Its codes are like {target!r}."
                 )
-            tokenizer.set_target_lang(language)
         self.target_language = tokenizer.init_kwargs.get("target_lang")
         # After a change of vocabulary, transformers still counts some tokens of the one before.
         self._has_chosen = bool(target and language)

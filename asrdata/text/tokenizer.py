@@ -88,6 +88,10 @@ class Tokenizer(ABC):
         twin._spellings = {}
         return twin
 
+    def for_training(self, texts: Iterable[str]) -> "Tokenizer":
+        """Return the tokenizer to use, given a sample of the training text, which is read only if it matters."""
+        return self
+
     def for_labels(self) -> Self:
         """Return the tokenizer whose ids are cached for speech, and planned with."""
         return self.fitted()

@@ -9,6 +9,8 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from torch.overrides import TorchFunctionMode
 
+from asrdata.core.fingerprints import fingerprint
+
 ComputeType = Literal["auto", "float32"]
 _BLOCK_QUERIES = 256  # their scores stay in a core's cache
 
@@ -20,12 +22,27 @@ class FastModule:
         weights = next(module.parameters())
         self.device = weights.device
         self.dtype = torch.float32 if compute_type == "float32" else _fastest_dtype(self.device)
-        self._module = module if weights.dtype == self.dtype else deepcopy(module).to(self.dtype).eval()
+        self._module = module if weights.dtype == self.dtype else _converted(module, self.dtype)
 
-    def __call__(self, inputs: Tensor, **options: Any) -> Tensor:
-        """Return the module's first output."""
+    def __call__(self, *inputs: Tensor, **named: Tensor) -> Any:
         with torch.no_grad(), torch.autocast(self.device.type, enabled=False), _BlockAttention():
-            return self._module(inputs.to(self.device, self.dtype), **options)[0]
+            return self._module(*map(self._cast, inputs), **{name: self._cast(one) for name, one in named.items()})
+
+    def _cast(self, tensor: Tensor) -> Tensor:
+        return tensor.to(self.device, self.dtype if tensor.is_floating_point() else None)
+
+
+def tensor_digest(tensor: Tensor) -> str:
+    return fingerprint(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy())
+
+
+def _converted(module: torch.nn.Module, dtype: torch.dtype) -> torch.nn.Module:
+    """The frequencies of position encodings stay exact: rounded, they would be out of phase at long distances."""
+    copy = deepcopy(module).to(dtype).eval()
+    for exact, part in zip(module.modules(), copy.modules(), strict=True):
+        if hasattr(exact, "inv_freq"):
+            part.inv_freq = exact.inv_freq
+    return copy
 
 
 def _fastest_dtype(device: torch.device) -> torch.dtype:

@@ -21,7 +21,7 @@ _LOG_MEL_RANGE, _LOG_MEL_SILENCE = 2.0, -1.5  # how far features reach below the
 _NO_SPEECH = 0.6
 _LOOP_REPEATS, _LOOP_TOKENS = 3, 12
 _LOOP_TOKEN_FRAMES = 4  # people repeat themselves too, but take longer than this over a token
-_LOOP_CONFIDENCE = 0.5  # scales that of the words before a loop
+LOOP_CONFIDENCE = 0.5  # scales that of the words before a loop
 _PUNCTUATION = ".,;:!?…\"'”»)。、，！？"
 _NEIGHBOURS = 3  # words
 _SKIPPED_FRAMES, _UNFINISHED_FRAMES = 150, 70  # loud frames that one token cannot account for, and that the eos cannot
@@ -122,7 +122,7 @@ class WhisperDecoder:
         align = partial(self.model.align, encoded, window.language, frames=len(window.features))
         is_cut, loop = len(tokens) >= self.model.prompts.token_limit // 2 - 1, find_loop(tokens)
         if loop and (is_cut or np.median(np.diff(align(tokens)[0])[loop.start : loop.stop]) <= _LOOP_TOKEN_FRAMES):
-            tokens, is_cut, trust = tokens[: loop.start], True, _LOOP_CONFIDENCE
+            tokens, is_cut, trust = tokens[: loop.start], True, LOOP_CONFIDENCE
         else:
             loop, trust = None, 1.0
         if not (texts := split_words(self.tokenizer.decode(tokens))):

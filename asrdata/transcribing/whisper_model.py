@@ -10,11 +10,10 @@ import numpy as np
 import torch
 
 from asrdata.core.cache import Cache
-from asrdata.core.fingerprints import fingerprint
 from asrdata.core.parallel import chunks
 from asrdata.errors import import_extra
 from asrdata.models.whisper import WhisperPrompts
-from asrdata.transcribing.precision import ComputeType, FastModule
+from asrdata.transcribing.precision import ComputeType, FastModule, tensor_digest
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +28,7 @@ _POOLED_MODELS, _POOLED_FRAMES = ("5a94937900df0a8f", "2bcfe7c13f5f7f83"), 1500
 
 
 class ConvertedWhisper:
-    """Decodes and aligns with CTranslate2. `model` is transformers' Whisper, on its device, with or without LoRA.
+    """Decodes and aligns with CTranslate2. `model` is transformers' Whisper, on its device.
 
     The encoder, which is most of the work, stays in torch, where attention is faster than in CTranslate2.
     Arrays are on the CPU, and have a row for each window.
@@ -37,11 +36,9 @@ class ConvertedWhisper:
 
     def __init__(self, model: Any, prompts: WhisperPrompts, cache: Cache, compute_type: ComputeType = "auto") -> None:
         self._ctranslate2, self.prompts = import_extra("ctranslate2", "transformers"), prompts
-        if hasattr(model, "merge_and_unload"):
-            model = deepcopy(model).merge_and_unload()
         self._device, self._is_exact = model.device, compute_type == "float32"
         self._late_frames = _LATE_FRAMES.get(model.config.d_model, 0) * prompts.is_multilingual
-        is_validated = _digest(model.model.decoder.layers[-1].fc2.weight.detach().float()) in _POOLED_MODELS
+        is_validated = tensor_digest(model.model.decoder.layers[-1].fc2.weight.detach().float()) in _POOLED_MODELS
         self._may_pool = self._device.type == "cpu" and not self._is_exact and is_validated
         self._encoder = FastModule(model.model.encoder, compute_type)
         self._model = self._load_on_gpu(model, cache) or self._load(model, cache, "cpu", "int8")
@@ -50,7 +47,7 @@ class ConvertedWhisper:
         """From log-mel features of shape (3000, bins) to the encoder's output."""
         size = 1 if self._device.type == "cpu" else len(features)  # one window's activations fit a CPU's cache
         blocks = (np.stack([row.T for row in features[n : n + size]]) for n in range(0, len(features), size))
-        return torch.cat([self._encoder(torch.from_numpy(block)) for block in blocks]).cpu().float().numpy()
+        return torch.cat([self._encoder(torch.from_numpy(block))[0] for block in blocks]).cpu().float().numpy()
 
     def detect_languages(self, encoded: np.ndarray) -> list[str]:
         groups = (self._view(encoded[rows]) for rows in self._groups(np.arange(len(encoded))))
@@ -108,7 +105,7 @@ class ConvertedWhisper:
         index = self._device.index or 0 if device == "cuda" else 0
         is_fast = not self._is_exact and fast_type in self._ctranslate2.get_supported_compute_types(device, index)
         compute_type = fast_type if is_fast else "float32"
-        weights = list(map(_digest, model.state_dict().values()))
+        weights = list(map(tensor_digest, model.state_dict().values()))
         settings = [getattr(model.generation_config, name, None) for name in _GENERATION_KEYS]
         heads = model.config.encoder_attention_heads, model.config.decoder_attention_heads
         key = [weights, settings, heads, compute_type, self._ctranslate2.__version__]
@@ -116,10 +113,6 @@ class ConvertedWhisper:
         return self._ctranslate2.models.Whisper(
             str(folder), device, device_index=index, compute_type=compute_type, intra_threads=torch.get_num_threads()
         )
-
-
-def _digest(tensor: torch.Tensor) -> str:
-    return fingerprint(tensor.cpu().flatten().view(torch.uint8).numpy())
 
 
 def _convert(model: Any, prompts: WhisperPrompts, compute_type: str, folder: Path) -> None:

@@ -1,3 +1,6 @@
-# A pretrained Hugging Face CTC model over waveforms.
+# A pretrained Hugging Face CTC model, such as wav2vec2, Parakeet or w2v-BERT.
+defaults:
+  - pretrained
+  - _self_
 _target_: asrdata.recipes.pretrained_ctc.PretrainedCtc
-learning_rate: 1.0e-5
+warmup_fraction: 0.15 # of the run

@@ -168,7 +168,8 @@ class SpeechSource(Source[SpeechSplit]):
     def _masks(self, loaded: list[Loaded]) -> Masks | None:
         frame_size = _SAMPLES_PER_MASK_FRAME if self.features.unit == "samples" else 1
         rows = [(item.frames, item.rng) for item in loaded if item.rng]
-        return self.augment.masks(rows, self.base_dim, 1 + self.features.deltas, frame_size)
+        stacked = getattr(self.features.extractor, "stacked_frames", 1)  # a band is masked in each of them
+        return self.augment.masks(rows, self.base_dim // stacked, stacked * (1 + self.features.deltas), frame_size)
 
     def _batch(self, request: Request, loaded: list[Loaded], features: np.ndarray) -> SpeechBatch:
         epoch, tokenizer = request.epoch if self.training else None, self.labels.tokenizer

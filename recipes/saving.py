@@ -1,0 +1,72 @@
+"""Saving a tuned model as a folder that `transformers.pipeline` loads."""
+
+import json
+import logging
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+from asrdata.errors import import_extra
+from asrdata.features import FeaturePipeline
+from asrdata.models.ctc import CtcFamily
+from asrdata.models.family import ModelFamily
+from asrdata.models.hub import quietly
+from asrdata.text import HuggingFaceTokenizer, Tokenizer
+
+log = logging.getLogger(__name__)
+
+NEVER = -1e4  # a logit's bias; half precision holds it
+
+
+def save_pretrained(
+    folder: Path, model: Any, family: ModelFamily, tokenizer: Tokenizer, features: FeaturePipeline
+) -> None:
+    """Where no such folder could give the model's hypotheses, say why and save nothing."""
+    pieces = None if isinstance(tokenizer, HuggingFaceTokenizer) else written_pieces(tokenizer)
+    if features.normalize not in ("utterance", "none"):
+        log.warning("No Hugging Face folder is saved: transformers has no features.normalize=%s.", features.normalize)
+        return
+    if pieces and len(set(pieces)) < len(pieces):
+        log.warning("No Hugging Face folder is saved: its vocabulary cannot hold two ids that write the same text.")
+        return
+    weights = model.state_dict()
+    if isinstance(family, CtcFamily):
+        model.config.vocab_size, model.config.pad_token_id = tokenizer.vocab_size, tokenizer.blank_id
+        if tokenizer.eos_id is not None:  # never a label, and our decoding leaves it out
+            bias = weights[f"{family.head_name}.bias"] = weights[f"{family.head_name}.bias"].clone()
+            bias[tokenizer.eos_id] = NEVER
+    with quietly():
+        model.save_pretrained(folder, state_dict=weights)
+    if isinstance(tokenizer, HuggingFaceTokenizer):
+        theirs = deepcopy(tokenizer.pretrained)
+    else:
+        theirs = _as_ctc_tokenizer(folder, pieces or [], tokenizer)
+    theirs.clean_up_tokenization_spaces = theirs.init_kwargs["clean_up_tokenization_spaces"] = False
+    theirs.save_pretrained(folder)
+    (folder / "preprocessor_config.json").write_text(json.dumps(family.processor_settings(features), indent=2))
+
+
+def written_pieces(tokenizer: Tokenizer) -> list[str]:
+    """Return what each id adds to a text. That of a word, or of a word's first piece, starts with a space."""
+    names = {tokenizer.eos_id: "<eos>", tokenizer.pad_id: "<padding>", tokenizer.blank_id: "<pad>"}
+    numbers = range(tokenizer.vocab_size)
+    first = next(n for n in numbers if n not in names and n != tokenizer.unk_id and tokenizer.decode([n]).strip())
+    start = len(tokenizer.decode([first]))
+    pieces = [names.get(number) or tokenizer.decode([first, number])[start:] or " " for number in numbers]
+    if tokenizer.unk_id is not None and pieces[tokenizer.unk_id].startswith(" "):
+        pieces[tokenizer.unk_id] += " "  # among subwords it is a word of its own
+    return pieces
+
+
+def _as_ctc_tokenizer(folder: Path, pieces: list[str], tokenizer: Tokenizer) -> Any:
+    space = "|" if " " in pieces and "|" not in pieces else " "
+    vocabulary = {space if piece == " " else piece: number for number, piece in enumerate(pieces)}
+    (folder / "vocab.json").write_text(json.dumps(vocabulary))
+    return import_extra("transformers", "transformers").Wav2Vec2CTCTokenizer(
+        str(folder / "vocab.json"),
+        pad_token="<pad>",
+        unk_token="<pad>" if tokenizer.unk_id is None else pieces[tokenizer.unk_id],
+        word_delimiter_token=space,
+        bos_token=None,
+        eos_token=None,
+    )
