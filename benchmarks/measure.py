@@ -1,13 +1,15 @@
 """What the benchmarks share. Each reports ratios to a peer that is measured in the same run."""
 
+import json
 import os
 import platform
 import subprocess
 import sys
+import tempfile
 import threading
 import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -33,6 +35,18 @@ def cpu_seconds(contenders: Mapping[str, Callable[[], object]], rounds: int = 5)
             work()
             times[name].append(time.process_time() - start)
     return {name: min(taken[1:]) for name, taken in times.items()}
+
+
+@contextmanager
+def job(*overrides: str) -> Iterator[tuple[dict, Path, float]]:
+    """Run a task, and give its result, its folder and the CPU seconds that it took."""
+    from asrdata.config.compose import compose
+    from asrdata.runtime.job import Job, run_job
+
+    with tempfile.TemporaryDirectory() as name:
+        folder, start = Path(name), time.process_time()
+        run_job(Job(compose(*overrides), folder))
+        yield json.loads((folder / "result.json").read_text()), folder, time.process_time() - start
 
 
 def drain(batches: object) -> None:

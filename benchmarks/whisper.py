@@ -8,30 +8,16 @@
 import json
 import sys
 import tempfile
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import soundfile
 
 import asrdata
-from asrdata.config.compose import compose
-from asrdata.runtime.job import Job, run_job
-from measure import DATA, show, use_one_thread
+from measure import DATA, job, show, use_one_thread
 
 AN4 = ["experiment=whisper", "corpus=an4", f"corpus.root={DATA}/an4", "tokenizer.case=lower"]
 SHARES = [(0.15, 0.3), (0.0, 0.0), (0.0, 0.3), (0.3, 0.6)]  # of unpacked rows, and of rows with timestamps
-
-
-@contextmanager
-def job(*overrides: str) -> Iterator[tuple[dict, Path, float]]:
-    """Run a task, and give its result, its folder and the CPU seconds that it took."""
-    with tempfile.TemporaryDirectory() as name:
-        folder, start = Path(name), time.process_time()
-        run_job(Job(compose(*overrides), folder))
-        yield json.loads((folder / "result.json").read_text()), folder, time.process_time() - start
 
 
 def fill() -> None:
