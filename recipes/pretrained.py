@@ -14,9 +14,9 @@ from asrdata.errors import ConfigError, check_range, import_extra
 from asrdata.models.family import ModelFamily
 from asrdata.models.hub import load_pretrained, quietly
 from asrdata.recipes.base import Recipe
-from asrdata.recipes.saving import save_pretrained
 from asrdata.text import Tokenizer
 from asrdata.transcribing.precision import ComputeType
+from asrdata.transcribing.saving import save_pretrained
 
 _LORA_LEARNING_RATE = 1e-3
 _IN_A_BLOCK = re.compile(r"\.layers?\.\d+\.")

@@ -13,12 +13,12 @@ from asrdata.models.recipes import pretrained_stride
 from asrdata.pipelines.speech.batch import SpeechBatch
 from asrdata.recipes.ctc import CtcRecipe
 from asrdata.recipes.pretrained import PretrainedRecipe, load_model
-from asrdata.recipes.saving import NEVER, written_pieces
 from asrdata.text import HuggingFaceTokenizer, Tokenizer
 from asrdata.transcribing import Hypothesis
 from asrdata.transcribing.ctc import decode
 from asrdata.transcribing.precision import FastModule
 from asrdata.transcribing.pretrained import ctc_logits
+from asrdata.transcribing.saving import NEVER, written_pieces
 
 
 class PretrainedCtc(PretrainedRecipe, CtcRecipe):

@@ -1,31 +1,25 @@
 """`recipe=whisper`."""
 
 import math
-from collections.abc import Callable, Sequence
 from copy import deepcopy
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from asrdata.core.cache import Cache
 from asrdata.datamodules import SpeechDataModule
-from asrdata.errors import ConfigError
 from asrdata.models.whisper import SPACE, WhisperFamily, WhisperPrompts
 from asrdata.pipelines.speech.batch import SpeechBatch
 from asrdata.recipes.seq2seq import Seq2Seq
-from asrdata.text.tokenized import Tokenized
 from asrdata.transcribing import Hypothesis
 from asrdata.transcribing.pretrained import unwrapped
 from asrdata.transcribing.terms import Scorer
 from asrdata.transcribing.whisper import WhisperDecoder
+from asrdata.transcribing.whisper_generation import SUPPRESSED, generate_as_labelled, stop_suppressing, suppress_only
 from asrdata.transcribing.whisper_model import ConvertedWhisper
 from asrdata.transcribing.whisper_terms import score_texts
-
-_BLOCK_TOKENS = 1 << 22
-_SUPPRESSED = ("suppress_tokens", "begin_suppress_tokens")  # what `generate` never writes, and never writes first
 
 
 class WhisperRecipe(Seq2Seq):
@@ -41,7 +35,7 @@ class WhisperRecipe(Seq2Seq):
 
     def __init__(self, *, cache: Cache | None = None, **common: Any) -> None:
         super().__init__(**common)
-        _generate_as_labelled(unwrapped(self.model), self.labels, self.family.name)
+        generate_as_labelled(unwrapped(self.model), self.labels, self.family.name)
         self.cache = cache or Cache()
         self._tuned_languages: list[str] = []
 
@@ -49,7 +43,7 @@ class WhisperRecipe(Seq2Seq):
         super().setup(stage)
         if stage == "fit" and isinstance(data := getattr(self.trainer, "datamodule", None), SpeechDataModule):
             self._tuned_languages = data.pipeline.languages.of_training()
-            _stop_suppressing(
+            stop_suppressing(
                 self.model.generation_config,
                 self.labels,
                 data.pipeline.builder.labels(data.pipeline.rows("train"), "train").tokenized,
@@ -57,16 +51,16 @@ class WhisperRecipe(Seq2Seq):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
-        checkpoint["whisper"] = {name: getattr(self.model.generation_config, name) for name in _SUPPRESSED}
+        checkpoint["whisper"] = {name: getattr(self.model.generation_config, name) for name in SUPPRESSED}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """A checkpoint without these settings was tuned on labels that may start with a space alone."""
         super().on_load_checkpoint(checkpoint)
         if saved := checkpoint.get("whisper"):
-            for name in _SUPPRESSED:
-                _suppress_only(self.model.generation_config, name, set(saved[name] or ()).__contains__)
+            for name in SUPPRESSED:
+                suppress_only(self.model.generation_config, name, set(saved[name] or ()).__contains__)
         else:
-            _suppress_only(self.model.generation_config, "begin_suppress_tokens", lambda number: number != SPACE)
+            suppress_only(self.model.generation_config, "begin_suppress_tokens", lambda number: number != SPACE)
 
     def scorer(self, encoded: dict[str, Any], row: int, language: str) -> Scorer:
         return partial(score_texts, unwrapped(self.model), self.labels, encoded["encoder_outputs"][0][row], language)
@@ -88,7 +82,7 @@ class WhisperRecipe(Seq2Seq):
     def export(self, folder: Path) -> None:
         """The folder sets the language if training had only one."""
         config, generation = self.model.config, deepcopy(self.model.generation_config)
-        for name in _SUPPRESSED:  # older models have a copy in their config
+        for name in SUPPRESSED:  # older models have a copy in their config
             if getattr(config, name, None):
                 setattr(config, name, getattr(generation, name))
         super().export(folder)
@@ -99,33 +93,3 @@ class WhisperRecipe(Seq2Seq):
 
 
 Whisper = WhisperRecipe  # the `_target_` that configs and checkpoints hold
-
-
-def _stop_suppressing(generation: Any, labels: WhisperPrompts, splits: Sequence[Tokenized]) -> None:
-    """Let `generate` write whatever the labels hold, such as brackets, quotation marks or no text at all."""
-    eos, is_label = labels.tokenizer.eos_token_id, np.zeros(len(labels.tokenizer), bool)
-    for split in splits:
-        for first in range(0, len(split.tokens.values), _BLOCK_TOKENS):
-            is_label[split.tokens.values[first : first + _BLOCK_TOKENS]] = True
-    _suppress_only(generation, "suppress_tokens", lambda number: number >= eos or not is_label[number])
-    if any(split.tokens.lengths().min() == labels.prompt_length + 1 for split in splits):
-        _suppress_only(generation, "begin_suppress_tokens", lambda number: number != eos)
-
-
-def _suppress_only(generation: Any, name: str, stays: Callable[[int], bool]) -> None:
-    setattr(generation, name, list(filter(stays, getattr(generation, name) or ())) or None)
-
-
-def _generate_as_labelled(model: Any, labels: WhisperPrompts, name: str) -> None:
-    """Have the model generate from the prompt that its labels have."""
-    generation, own = model.generation_config.to_dict(), labels.generation_settings()
-    marker = "no_timestamps_token_id"  # the last special token, whose id differs between Whisper's vocabularies
-    if generation.get(marker, own[marker]) != own[marker] or own[marker] >= model.config.vocab_size:
-        raise ConfigError(f"The tokenizer is not that of {name}. Set tokenizer.path={name}.")
-    if generation.get("task") and "tuned_languages" not in generation:  # tuned, perhaps to start with a space alone
-        suppressed = [number for number in generation["begin_suppress_tokens"] or () if number != SPACE]
-        generation["begin_suppress_tokens"] = suppressed or None
-    # Older checkpoints lack these, and tuned ones may force the language that they were tuned on.
-    cleared = {"forced_decoder_ids": None, "language": None, "task": None, "_from_model_config": False}
-    model.generation_config = type(model.generation_config)(**generation | cleared | own)
-    model.config.forced_decoder_ids = None

@@ -217,7 +217,7 @@ def test_the_language_chooses_among_a_models_vocabularies(tmp_path):
     for copy in (tokenizer, asrdata.load_tokenizer(tmp_path / "saved.json")):
         assert copy.encode("ça bé") == own("ça bé").input_ids == [1, 3, 4, 2, 0]
         assert (copy.blank_id, copy.fingerprint()) == (6, tokenizer.fingerprint())
-    assert HuggingFaceTokenizer(path=tmp_path, language="fr-CA").target_language == "fra"
+    assert text.HuggingFaceTokenizer(path=tmp_path, language="fr-CA").target_language == "fra"
     with pytest.raises(ConfigError, match="language=frau. Did you mean 'fra'"):
         text.HuggingFaceTokenizer(path=tmp_path, language="frau")
     with pytest.raises(DataError, match="Set tokenizer.language=eng"):
