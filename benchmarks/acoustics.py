@@ -17,7 +17,7 @@ from peers import lhotse_epoch, our_data, to_cuts
 NOISE, RIRS = DATA / "acoustics/noise", DATA / "acoustics/rirs"
 STAGES = {
     "asrdata.pipelines.speech.readers.AudioReader.read": "decoding the speech",
-    "asrdata.pipelines.speech.batch.resample": "speed",
+    "asrdata.pipelines.speech.batch.change_speed": "speed",
     "asrdata.augment.sounds.RecordedResponses.draw": "reading the response",
     "asrdata.augment.effects.reverberate": "reverberation",
     "asrdata.augment.sounds.RecordedNoise.draw": "reading the noise",

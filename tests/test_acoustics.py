@@ -12,7 +12,7 @@ import torch
 
 import asrdata
 from asrdata import ConfigError, DataError, ResumeError
-from asrdata.augment.effects import reverberate, telephone
+from asrdata.augment.effects import change_speed, reverberate, telephone
 from helpers import TINY, by_id, job, write_jsonl
 
 RAW = ["features=waveform", "features.normalize=none"]
@@ -269,3 +269,17 @@ def test_results_and_the_plan_page_say_what_was_done(small, tmp_path, capsys):
     assert len(set(re.findall(r'<audio controls src="([^"]+)', page))) == 6
     for words in ("speed: ", "reverberation: synthetic", "dB: &lt;b&gt;fan from", "μ-law", "gain: "):
         assert page.count(words) >= 3, words
+
+
+@pytest.mark.parametrize("speed", [0.25, 0.85, 0.9, float(np.float32(1.1)), 1.15, 0.987, 4])
+def test_a_change_of_speed_moves_tones_to_within_90_db_and_folds_none_back(speed):
+    def tones(step, count, shares):
+        return sum(np.sin(np.pi * share * step * np.arange(count)) for share in shares) / 3
+
+    kept = [0.01, 0.4 / max(speed, 1), 0.9 / max(speed, 1)]
+    wave = tones(1, 20_011, [*kept, 1.02 / speed] if speed > 1 else kept).astype(np.float32)
+    changed = change_speed(wave, speed)
+    assert 0 <= len(changed) - int(len(wave) / speed) <= 1
+    expected = tones(round(speed, 3), len(changed), kept)
+    assert np.abs(changed - expected)[800:-800].max() < (1e-2 if speed == 0.987 else 3e-5)
+    assert len(change_speed(wave[:1], speed)) >= 1

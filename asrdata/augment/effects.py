@@ -1,4 +1,6 @@
-"""What a room, noise and a telephone do to mono float32 samples. None changes the length, or draws anything."""
+"""What speed, a room, noise and a telephone do to mono float32 samples. Only speed changes the length."""
+
+from fractions import Fraction
 
 import numpy as np
 
@@ -6,6 +8,17 @@ from asrdata.audio import resample
 
 _TELEPHONE_RATE = 8000
 _MU, _LEVELS = 255, 127  # on each side of 0
+_SPEED_STEPS = 100
+
+
+def change_speed(wave: np.ndarray, speed: float) -> np.ndarray:
+    """Speeds in hundredths, as the usual ones are, take less than half the time of a general resampler."""
+    from asrdata.augment.kernels import resample_by
+
+    ratio = Fraction(speed).limit_denominator(_SPEED_STEPS)
+    if abs(ratio - speed) > 1e-7:  # a plan may keep its speeds in single precision
+        return resample(wave, speed, 1)
+    return resample_by(wave, ratio.numerator, ratio.denominator)
 
 
 def reverberate(wave: np.ndarray, response: np.ndarray) -> np.ndarray:

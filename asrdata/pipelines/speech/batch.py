@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from asrdata.audio import resample
 from asrdata.augment.acoustics import Acoustics
 from asrdata.augment.augment import Augment, Masks, apply_transforms, perturbed_length, stretch
+from asrdata.augment.effects import change_speed
 from asrdata.batching.plan import Request
 from asrdata.errors import DataError
 from asrdata.features.pipeline import Cmvn, FeaturePipeline, as_float32
@@ -130,7 +130,7 @@ class SpeechSource(Source[SpeechSplit]):
         if is_packed:  # a declared duration may be rounded down, and the row was filled by those
             wave = wave[: round(self.rows.splits[number].manifest.durations[row] * rate)]
         if speed != 1 and not self.stretches:
-            wave = resample(wave, rate * speed, rate)[: perturbed_length(np.array(len(wave)), speed)]
+            wave = change_speed(wave, speed)[: perturbed_length(np.array(len(wave)), speed)]
         if self.acoustics:  # evaluation is degraded in the same way for every model, whatever its seed
             when = (self.seed, request.epoch, request.copies[index]) if self.training else ("evaluation",)
             wave, drawn = self.acoustics.apply(wave, clean_length, self.rows.id(request.rows[index]), *when)
