@@ -2,7 +2,7 @@
 "use strict";
 const $ = selector => document.querySelector(selector);
 const view = new URLSearchParams(location.search);
-const LABELS = { duration: "seconds", rate: "characters/s" };
+const LABELS = { duration: "seconds", rate: "chars/s" };
 let page = { rows: [], start: 0, selected: 0 };
 
 function element(tag, properties, ...children) {
@@ -14,8 +14,7 @@ function element(tag, properties, ...children) {
 const isFilter = key => ["q", "status", "word", "character"].includes(key) || /^(is|in)\./.test(key);
 const labelOf = column => (Object.hasOwn(LABELS, column) ? LABELS[column] : column);
 const count = number => number.toLocaleString("en");
-const figure = number => number.toLocaleString("en", { maximumFractionDigits: Math.abs(number) < 10 ? 3 : 1 });
-const hours = amount => (amount < 1 ? `${(amount * 60).toFixed(1)} min` : `${count(+amount.toFixed(1))} h`);
+const hours = amount => (amount < 1 / 60 ? `${Math.round(amount * 3600)} s` : amount < 1 ? `${(amount * 60).toFixed(1)} min` : `${count(+amount.toFixed(1))} h`);
 
 async function request(path, parameters, body) {
   const query = new URLSearchParams({ ...parameters, token: view.get("token") });
@@ -28,12 +27,14 @@ async function request(path, parameters, body) {
 }
 
 // Of several requests of one kind, only the last is answered, so that a slow one cannot show a stale view.
+const SUPERSEDED = Symbol();
 function latest(path) {
   let newest = 0;
   return async parameters => {
     const number = ++newest, answer = request(path, parameters);
     await answer.catch(() => {});
-    return number === newest ? answer : new Promise(() => {});
+    if (number !== newest) throw SUPERSEDED;
+    return answer;
   };
 }
 const [getRows, getCharts, getRarest, getRow, getAudio] = ["rows", "charts", "rarest", "row", "audio"].map(latest);
@@ -43,7 +44,7 @@ function showError(message, ...buttons) {
   $("#error").replaceChildren(message, ...buttons);
 }
 const clearButton = () => element("button", { onclick: () => clearView(true) }, "Reset the view");
-addEventListener("unhandledrejection", event => showError(event.reason.message));
+addEventListener("unhandledrejection", event => (event.reason === SUPERSEDED ? event.preventDefault() : showError(event.reason.message)));
 
 function setView(changes, method = "replaceState") {
   for (const [key, value] of Object.entries(changes)) value === null ? view.delete(key) : view.set(key, value);
@@ -67,7 +68,7 @@ async function showView() {
   try {
     await showPage();
   } catch (error) {
-    return showError(error.message, clearButton());
+    return error === SUPERSEDED || showError(error.message, clearButton());
   }
   showCharts();
   await openRow(view.has("row") ? Number(view.get("row")) : page.rows[0]?.row);
@@ -102,7 +103,8 @@ function heading(column) {
   return element("th", { ariaSort, className: isNumber ? "number" : "" }, element("button", { onclick }, labelOf(column)));
 }
 
-function tableRow({ row, cells }) {
+function tableRow({ row, cells: saved }) {
+  const cells = drafts.has(row) ? { ...saved, status: "unsaved" } : saved;
   const made = element("tr", { id: `row-${row}`, ariaSelected: row === current?.row, onclick: () => openRow(row, true) });
   for (const column of page.columns) {
     const value = cells[column], isLong = ["text", "hypothesis", "reference", "message"].includes(column);
@@ -134,7 +136,7 @@ async function showCharts() {
 }
 
 function histogram({ column, edges, counts }) {
-  if (!counts.length) return [];
+  if (!counts.some(Boolean)) return [];
   const most = Math.max(...counts), name = { duration: "Duration", rate: "Speaking rate" }[column] ?? column;
   const bars = counts.map((some, bin) => {
     const title = `${edges[bin]} to ${edges[bin + 1]}: ${count(some)} rows`;
@@ -145,7 +147,7 @@ function histogram({ column, edges, counts }) {
   return [
     element("h2", {}, `${name} `, element("span", {}, name === column ? "" : labelOf(column))),
     element("div", { className: "histogram" }, ...bars),
-    element("div", { className: "ends" }, ...[edges[0], edges.at(-1)].map(edge => element("span", {}, count(edge)))),
+    element("div", { className: "ends" }, ...[edges[0], edges.at(-1)].map(edge => element("span", {}, String(edge)))),
   ];
 }
 

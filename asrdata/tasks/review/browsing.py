@@ -1,6 +1,7 @@
 """The table, the histograms and the hours of the rows that the page's address selects."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -32,6 +33,9 @@ class Browser:
         self._sorted = "", np.arange(len(index))
         self._searched = "", np.ones(len(index), bool)
         numbers = [name for name in index.keys if name not in index.values]
+        if {"wer", "error_rate"} <= {*numbers} and np.array_equal(index.keys["wer"], index.keys["error_rate"], True):
+            numbers.remove("wer")
+        self._ranges = {name: (np.nanmin(index.keys[name]), np.nanmax(index.keys[name])) for name in numbers}
         varied = [name for name, values in index.values.items() if len(values) > 1 and name not in ("id", "text")]
         texts = sorted(varied, key=lambda name: name in ("hypothesis", "reference", "message"))
         first = [name for name in ("problem",) if name in index.keys]
@@ -68,7 +72,13 @@ class Browser:
 
     def charts(self, query: Query) -> dict[str, Any]:
         index, chosen = self._index, np.flatnonzero(self._selected(query))
-        histograms = [{"column": name} | histogram(index.keys[name][chosen]) for name in self._numbers]
+        histograms = []
+        for name in self._numbers:  # the axis stays, unless the column's own filter zooms in on it
+            low, high = self._ranges[name]
+            if zoom := query.get(f"in.{name}"):
+                first, last = map(float, zoom.split(","))
+                low, high = min(max(low, first), high), max(min(high, math.nextafter(last, first)), low)
+            histograms.append({"column": name} | histogram(index.keys[name][chosen], low, high))
         names = [name for name in _GROUPS if name in index.values and (name != "split" or name in self._shown)]
         return {"histograms": histograms, "groups": [self._hours_by(name, chosen) for name in names]}
 
@@ -136,21 +146,18 @@ def _digits(values: np.ndarray) -> int:
     return 3 if (np.nan_to_num(values) % 1).any() else 0
 
 
-def histogram(values: np.ndarray) -> dict[str, list[float]]:
-    """Count the values from each round edge up to, but not including, the next.
+def histogram(values: np.ndarray, low: float, high: float) -> dict[str, list[float]]:
+    """Count the values from each round edge up to, but not including, the next. The edges cover `low` and `high`.
 
-    >>> histogram(np.array([0.0, 0.3, 0.3]))["edges"][-2:]
-    [0.3, 0.32]
+    >>> found = histogram(np.array([0.0, 0.3, 0.3]), 0, 0.3)
+    >>> found["edges"][-2:], found["counts"][-1]
+    ([0.3, 0.32], 2)
     """
-    if not len(values := values[~np.isnan(values)]):
-        return {"edges": [], "counts": []}
-    low, high = float(values.min()), float(values.max())
-    least = max(high - low, abs(high) * 1e-4, 1e-9 if high > low else 1e-2) / (_MAX_BINS - 2)
-    if (values == values.round()).all():
+    least = max((high - low) / (_MAX_BINS - 2), abs(high) * 1e-6, 1e-9) if high > low else max(abs(high) / 10, 0.01)
+    if not (np.nan_to_num(values) % 1).any() and low % 1 == 0 and high >= 2:  # counts, such as of errors
         least = max(least, 1)
     exponent = math.floor(math.log10(least))
     step = next(size for size in (factor * 10.0**exponent for factor in (1, 2, 5, 10)) if size >= least)
     edges = [round(n * step, -exponent) for n in range(math.floor(low / step) - 1, math.floor(high / step) + 3)]
-    counts = np.bincount(np.searchsorted(edges, values, "right") - 1)
-    first = int(counts.nonzero()[0][0])
-    return {"edges": edges[first : len(counts) + 1], "counts": counts[first:].tolist()}
+    edges = edges[bisect_right(edges, low) - 1 : bisect_right(edges, high) + 1]
+    return {"edges": edges, "counts": np.histogram(values, edges)[0].tolist()}

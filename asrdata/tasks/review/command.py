@@ -45,5 +45,6 @@ def offer_scores(job: Job, path: Path, roles: Collection[str] = ROLES) -> None:
 
 def _log(job: Job, keys: dict[str, Any]) -> None:
     keys |= {"cache_dir": job.settings.cache_dir} if job.settings.cache_dir else {}
+    keys |= {"allow": list(job.settings.allow.names)} if job.settings.allow.names else {}
     words = ["asrdata", "task=review", *(f"{key}={hydra_value(value)}" for key, value in keys.items())]
     log.info("To listen to the rows and correct them:\n  %s", shlex.join(words))

@@ -2,6 +2,7 @@
 const drafts = new Map(); // by row: text that has been typed and not saved
 const undoable = []; // this tab's saves, each with the decision that it replaced
 const NO_DECISION = { text: null, exclude: false };
+const LAST = " That was the last row.";
 let current = null, isBusy = false;
 
 async function openRow(row, plays = false) {
@@ -20,7 +21,7 @@ function showRow(row) {
   showCounts(row.counts);
   if (row.row !== current?.row) return;
   current = row;
-  const facts = Object.entries(row.facts).map(([name, value]) => `${name} ${Number.isFinite(value) ? figure(value) : value}`);
+  const facts = Object.entries(row.facts).filter(([, value]) => !Number.isFinite(value)).map(pair => pair.join(" "));
   const said = [...facts, row.audio].join(" · ");
   Object.assign($("#facts"), { textContent: said, title: said });
   $("#name").textContent = row.id;
@@ -31,6 +32,8 @@ function showRow(row) {
   $("#source").textContent = row.other?.name;
   $("#take span").textContent = `Take ${row.other?.name}`;
   $("#source").hidden = $("#other").hidden = $("#take").hidden = !row.other;
+  $("#problem").textContent = row.problem;
+  $("#fault").hidden = $("#problem").hidden = !row.problem;
   $("#original").textContent = row.original;
   $("#before").hidden = $("#original").hidden = row.status !== "corrected" || !row.original;
   $("#text").value = drafts.get(row.row) ?? row.text;
@@ -53,7 +56,8 @@ function showActions() {
 }
 
 function noteDraft() {
-  $("#text").value === current.text ? drafts.delete(current.row) : drafts.set(current.row, $("#text").value);
+  $("#text").value === current.text.replace(/\r\n?/g, "\n") ? drafts.delete(current.row) : drafts.set(current.row, $("#text").value);
+  $(`#row-${current.row}`)?.replaceWith(tableRow(current));
   showActions();
 }
 
@@ -74,7 +78,7 @@ async function save({ row, id }, decision, seen) {
     drafts.delete(row);
   }
   showRow(answer);
-  if (!answer.conflict) $("#saved").textContent = `✓ Saved: ${id} is ${answer.status}`;
+  if (!answer.conflict) $("#saved").textContent = `✓ Saved as ${answer.status}.`;
   return !answer.conflict && answer;
 }
 
@@ -82,9 +86,7 @@ async function save({ row, id }, decision, seen) {
 const exclusively = action => async (...values) => {
   if (isBusy) return;
   isBusy = $("#text").readOnly = true;
-  await Promise.race([action(...values), new Promise(done => setTimeout(done, 25000))]).finally(() => {
-    isBusy = $("#text").readOnly = false;
-  });
+  await action(...values).finally(() => (isBusy = $("#text").readOnly = false));
 };
 
 async function decide(decision, movesOn = true) {
@@ -101,7 +103,8 @@ async function move(step) {
   const at = page.rows.findIndex(({ row }) => row === current?.row) + step;
   if (page.rows[at]) await openRow(page.rows[at].row, true);
   else if (step > 0 && !$("#later").disabled) await turnPage({ after: page.rows.at(-1).row }, 0, true);
-  else if (step < 0 && page.start) await turnPage({ start: Math.max(page.start - page.size, 0) }, Math.min(page.start, page.size) - 1, true);
+  else if (step > 0) $("#saved").append($("#saved").textContent.endsWith(LAST) ? "" : LAST);
+  else if (page.start) await turnPage({ start: Math.max(page.start - page.size, 0) }, Math.min(page.start, page.size) - 1, true);
 }
 
 function edit() {
@@ -117,7 +120,7 @@ const actions = {
     await decide({ text: drafts.get(current.row) ?? current.text, exclude: false });
   }),
   take() {
-    if (!current.other) return;
+    if (!current.other || isBusy) return;
     $("#text").value = current.other.text;
     noteDraft();
     edit();

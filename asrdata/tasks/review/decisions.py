@@ -57,7 +57,7 @@ class Decisions:
         try:
             with locked(self.path.with_name(f".{self.path.name}.lock"), "saving a correction"):
                 self.refresh()
-                if self.of(position) != seen:
+                if self.of(position) not in (seen, decision):
                     raise Conflict
                 self._file.append(split.id(row), text, decision["exclude"], AudioIdentity.of_row(split.manifest, row))
                 self._stamp = self._current_stamp()

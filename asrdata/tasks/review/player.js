@@ -15,7 +15,7 @@ async function loadAudio(number, plays, seconds = 0) {
   audio.load();
   [piece, samples] = [number, new Int16Array()];
   Object.assign($("#piece"), { hidden: pieceCount() === 1, max: pieceCount() - 1, value: piece });
-  Object.assign($("#silent"), { hidden: true });
+  $("#silent").hidden = true;
   drawWave();
   try {
     const { row } = current, blob = await getAudio({ row, piece }), bytes = await blob.arrayBuffer();
@@ -25,6 +25,7 @@ async function loadAudio(number, plays, seconds = 0) {
     audio.currentTime = seconds;
     if (plays) play();
   } catch (error) {
+    if (error === SUPERSEDED) return;
     Object.assign($("#silent"), { hidden: false, textContent: `No audio: ${error.message}` });
   }
   timeWords();
@@ -54,14 +55,9 @@ function drawWave() {
 function timeWords() {
   const levels = peaks(FRAME_SAMPLES), floor = Math.max(...levels) / 16;
   const loud = [...levels.keys()].filter(frame => levels[frame] > floor);
-  const letters = current.words.reduce((sum, [word]) => sum + word.length, 0);
-  let before = 0;
-  starts = current.starts ?? current.words.map(([word]) => {
-    const share = before / letters;
-    before += word.length;
-    return pieceCount() > 1 ? share * current.duration : loud[Math.floor(share * loud.length)] * FRAME_SECONDS;
-  });
-  $("#label").title = current.starts ? "" : "The row has no word times, so the marked word is an estimate.";
+  const estimate = share => (pieceCount() > 1 ? share * current.duration : loud[Math.floor(share * loud.length)] * FRAME_SECONDS);
+  starts = current.starts ?? current.shares?.map(estimate) ?? [];
+  $("#label").title = current.shares ? "The row has no word times, so the marked word is an estimate." : "";
 }
 
 function showPosition() {

@@ -1,5 +1,6 @@
 """One row as the page shows it: its words with their times, and where a hypothesis differs."""
 
+from collections.abc import Iterable
 from itertools import accumulate
 from typing import Any
 
@@ -14,7 +15,8 @@ from asrdata.tasks.review.decisions import STATUSES, Decisions
 from asrdata.tasks.review.index import RowIndex, folded
 
 _PUNCTUATION = regex.compile(r"[\p{P}\s]")
-_NOT_FACTS = ("id", "text", "hypothesis", "reference", "duration", "rate")
+_PROBLEMS = ("message", "unreadable")
+_NOT_FACTS = ("id", "text", "hypothesis", "reference", "duration", "rate", "audio", *_PROBLEMS)
 
 
 def describe_row(index: RowIndex, decisions: Decisions, position: int) -> dict[str, Any]:
@@ -26,6 +28,7 @@ def describe_row(index: RowIndex, decisions: Decisions, position: int) -> dict[s
     others = _pieces(record[source]) if source else words
     steps = _steps(words, others)
     seconds = record.get("duration", 0.0)
+    starts = _starts(words, record.get(WORDS), offset, seconds)
     facts = {name: cell for name, cell in record.items() if name not in _NOT_FACTS and cell not in (None, "")}
     return {
         "row": position,
@@ -35,15 +38,17 @@ def describe_row(index: RowIndex, decisions: Decisions, position: int) -> dict[s
         "original": record["text"],
         "text": text,
         "words": _marked(words, (step for step in steps if step.reference)),
-        "starts": _starts(words, record.get(WORDS), offset, seconds),
+        "starts": starts,
+        "shares": None if starts else _starts(words, _evenly_timed(others or words), 0, 1),
         "other": source
         and {
             "name": source,
-            "text": _in_case_of(record[source], text),
+            "text": _in_style_of(others, words),
             "words": _marked(others, (step for step in steps if step.hypothesis)),
         },
         "duration": seconds,
         "audio": f"{split.manifest.location(row)}" + f" from {offset:g} s" * bool(offset),
+        "problem": " ".join(str(record[name]) for name in _PROBLEMS if record.get(name)),
         "facts": {name: cell for name, cell in facts.items() if not isinstance(cell, list | dict)},
     }
 
@@ -58,7 +63,7 @@ def _steps(words: list[str], others: list[str]) -> list[Step]:
     return align(*([folded(_PUNCTUATION.sub("", word)) or word for word in side] for side in (words, others)))
 
 
-def _marked(words: list[str], steps: Any) -> list[tuple[str, bool]]:
+def _marked(words: list[str], steps: Iterable[Step]) -> list[tuple[str, bool]]:
     return [(word, step.kind != "correct") for word, step in zip(words, steps, strict=True)]
 
 
@@ -76,13 +81,24 @@ def _starts(words: list[str], timed: object, offset: float, seconds: float) -> l
     return np.interp(letters[:-1], list(anchors), list(anchors.values())).tolist() if entries else None
 
 
-def _in_case_of(hypothesis: str, text: str) -> str:
-    """Many models write only capitals, and many corpora do.
+def _evenly_timed(words: list[str]) -> list[dict[str, Any]]:
+    """Give each word, as its start, the share of the letters that come before it."""
+    letters = list(accumulate(map(len, words), initial=0))
+    return [{"word": word, "start": before / letters[-1]} for word, before in zip(words, letters, strict=False)]
 
-    >>> _in_case_of("GOOD DAY", "Good bay."), _in_case_of("Good day.", "GOOD BAY")
-    ('good day', 'GOOD DAY.')
+
+def _in_style_of(hypothesis: list[str], words: list[str]) -> str:
+    """Many models write only capitals, and many corpora do. Neither should change the transcript's style.
+
+    >>> _in_style_of(["GOOD ", "DAY ", "ADA "], ["Good ", "bay, ", "Ada. "]), _in_style_of(["Good ", "day "], ["BAY "])
+    ('Good day Ada.', 'GOOD DAY')
     """
-    wanted = only_case([text])
-    if wanted == "upper":
-        return hypothesis.upper()
-    return hypothesis.lower() if wanted == "lower" or (text and only_case([hypothesis]) == "upper") else hypothesis
+    own, wanted = only_case(hypothesis), only_case(words)
+    if own == wanted or not words:
+        return "".join(hypothesis).strip()
+    fitted = str.upper if wanted == "upper" else str.lower
+    mine, theirs, pieces = iter(words), iter(hypothesis), []
+    for step in _steps(words, hypothesis):
+        old, new = next(mine) if step.reference else "", next(theirs) if step.hypothesis else ""
+        pieces.append(old.rstrip() + " " * new.endswith(" ") if step.kind == "correct" else fitted(new))
+    return "".join(pieces).strip()

@@ -57,10 +57,10 @@ class Server:
     def app(self) -> web.Application:
         app = web.Application(middlewares=[self._guard], client_max_size=_MAX_REQUEST_BYTES)
         app.router.add_get("/", self._page)
-        app.router.add_get("/rows", lambda request: self._answer(self._browser.page, request.query))
-        app.router.add_get("/charts", lambda request: self._answer(self._browser.charts, request.query))
+        app.router.add_get("/rows", partial(self._browse, self._browser.page))
+        app.router.add_get("/charts", partial(self._browse, self._browser.charts))
         app.router.add_get("/rarest", self._rarest)
-        app.router.add_get("/row", lambda request: self._answer(self._row, self._position(request)))
+        app.router.add_get("/row", self._show)
         app.router.add_post("/row", self._save)
         app.router.add_get("/audio", self._audio)
         return app
@@ -114,6 +114,12 @@ class Server:
         values = {"names": names, "path": self._decisions.path, "piece_seconds": _PIECE_SECONDS}
         page = render_page("tasks/review/review.html", nonce=secrets.token_urlsafe(), **values)
         return web.Response(body=page.encode(errors="replace"), content_type="text/html", charset="utf-8")
+
+    async def _browse(self, work: Callable[..., Any], request: web.Request) -> web.Response:
+        return await self._answer(work, request.query)
+
+    async def _show(self, request: web.Request) -> web.Response:
+        return await self._answer(self._row, self._position(request))
 
     async def _rarest(self, request: web.Request) -> web.Response:
         return await self._answer(rarest, await asyncio.to_thread(self._frequencies), self._index, self._decisions)

@@ -10,7 +10,7 @@ from typing import Any
 
 from asrdata.audio import probe
 from asrdata.config.assemble import build_pipeline
-from asrdata.config.effects import IN_DECODING, WITHOUT_MODEL
+from asrdata.config.effects import WITHOUT_MODEL, WITHOUT_TRAINING
 from asrdata.config.presets import chosen_entries
 from asrdata.core.parallel import map_threads
 from asrdata.errors import ConfigError, DataError, check_range, import_extra
@@ -37,7 +37,7 @@ class Review:
     port: int = 0
     scores: str | None = None
 
-    unused_keys = WITHOUT_MODEL | IN_DECODING | {"tokenizer", "augment", "batching", "scoring", "recipe"}
+    unused_keys = WITHOUT_MODEL | WITHOUT_TRAINING | {"tokenizer", "augment", "batching", "scoring", "recipe"}
 
     def __post_init__(self) -> None:
         check_range("task.port", self.port, 0, 65535)
@@ -51,6 +51,8 @@ class Review:
         pipeline = build_pipeline(job.settings.with_keys("corpus", corrections=None), tokenizer=NoTokenizer())
         if not isinstance(pipeline, SpeechPipeline):
             raise ConfigError("task=review is for data=speech.")
+        if idle := job.keys_without_effect(pipeline):
+            log.warning("No effect on a review: %s.", ", ".join(idle))
         with listening(self.port) as socket:
             entries = dict.fromkeys(chain(*chosen_entries(job.settings, pipeline.splits).values()))
             splits = [_opened(pipeline, entry) for entry in entries]
@@ -88,7 +90,7 @@ def _opened(pipeline: SpeechPipeline, entry: str) -> SpeechSplit:
         if not (manifest.durations > 0).any():
             advice = " For shards, use the command that task=audit printed." * (name == "suspects")
             raise DataError(f"{error}{advice}") from None
-        log.warning("%s The page marks such rows in the column 'unreadable'.", error)
+        log.warning("Other tasks stop at this, but the split opens for review: %s", error)
         return SpeechSplit(name=name, fingerprint=manifest.fingerprint, listing=listing, manifest=manifest)
 
 
