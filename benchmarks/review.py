@@ -1,7 +1,7 @@
 """How soon `task=review` answers on a million rows, and plays a segment from the middle of a 3-hour recording.
 
-The argument is the number of rows. They have LibriSpeech's transcripts, each made distinct, and a random score. The peer
-is pandas on the same list in memory. Times are of the HTTP requests that the page sends. It needs ffmpeg.
+The argument is the number of rows. They have LibriSpeech's transcripts, each with one more word, and a random score.
+The peer is pandas on the same list in memory. Times are of the page's HTTP requests. It needs ffmpeg.
 """
 
 import contextlib
@@ -19,9 +19,12 @@ from urllib.parse import urlencode
 import numpy as np
 import soundfile
 
+from asrdata.config.assemble import build_pipeline
+from asrdata.config.compose import compose
 from measure import DATA, show
 
 HOURS, LOOP_SECONDS = 3, 60
+CORPUS = ("corpus=manifest", "cache_dir=.cache")
 SUFFIXES = ("wav", "mp3", "m4a")
 
 
@@ -56,7 +59,7 @@ def write_recordings(folder: Path) -> None:
 @contextlib.contextmanager
 def served(folder: Path, split: str) -> Iterator[tuple[float, Callable[..., bytes]]]:
     """Give the seconds until the address is printed, and a function that sends a request."""
-    overrides = ["task=review", "corpus=manifest", f"corpus.train=[{split}]", "cache_dir=.cache"]
+    overrides = ["task=review", *CORPUS, f"corpus.train=[{split}]"]
     began, opener = time.perf_counter(), urllib.request.build_opener(urllib.request.ProxyHandler({}))
     command = [sys.executable, "-m", "asrdata", *overrides]
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as server:
@@ -83,6 +86,9 @@ def browse(folder: Path, count: int) -> None:
     import pandas as pd
 
     write_list(folder / "rows.jsonl", count)
+    with contextlib.chdir(folder):
+        pipeline = build_pipeline(compose(*CORPUS, "corpus.train=[rows.jsonl]"))
+        listing = seconds(lambda: pipeline.rows("train"))
     with served(folder, "rows.jsonl") as (cold, _):
         pass
     began = time.perf_counter()
@@ -105,7 +111,8 @@ def browse(folder: Path, count: int) -> None:
             "rarest words, first time": (lambda: get("rarest"), None),
         }
         rows = [[name, seconds(ours), peer and seconds(peer)] for name, (ours, peer) in steps.items()]
-    starts = [["start, nothing cached", cold, None], ["start, cached", warm, loading]]
+    starts = [["cache the manifest, as any task does", listing, None], ["first start, which indexes it", cold, None]]
+    starts += [["any later start", warm, loading]]
     show(f"{count:,} rows", starts + rows, ["seconds", "asrdata", "pandas"])
 
 
