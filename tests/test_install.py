@@ -28,7 +28,8 @@ def installed(tmp_path_factory):
     (wheel,) = tmp_path.glob("*.whl")
     names = zipfile.ZipFile(wheel).namelist()
     assert {name.partition("/")[0].partition("-")[0] for name in names} == {"asrdata"}
-    assert {str(path.relative_to(ROOT)) for path in ROOT.glob("asrdata/**/*.py")} <= set(names)
+    sources = (path for suffix in ("py", "html", "css", "js") for path in ROOT.glob(f"asrdata/**/*.{suffix}"))
+    assert {str(path.relative_to(ROOT)) for path in sources} <= set(names)
 
     run("-m", "pip", "install", "--no-deps", "--target", tmp_path / "site", wheel)
     shutil.rmtree(source)

@@ -308,13 +308,22 @@ def test_what_the_tasks_write_opens_by_the_command_that_they_print(review, model
         )
         assert (manifest.texts.text(0), manifest.columns(0)) == (f"take {number}", {"model_labelled": False})
 
+    for folder in ("audit", "afresh"):  # the first has the parts of the uncorrected rows
+        job(tmp_path / folder, "task=audit", *model, *corpus, "corpus.corrections=corrections.jsonl")
+        printed(capsys)
+    assert suspects != read_jsonl(tmp_path / "audit/suspects.jsonl") == read_jsonl(tmp_path / "afresh/suspects.jsonl")
+
     job(tmp_path / "eval", "task=eval", *model)  # on the checkpoint's own corpus
     scored, cells = read_jsonl(tmp_path / "eval/hypotheses.jsonl"), review(*printed(capsys)).get("rows")["rows"]
     assert [row["cells"]["error_rate"] for row in cells] == [row["unit_errors"] / row["units"] for row in scored]
 
-    job(tmp_path / "l'été ${x}", "task=transcribe", *model, *corpus)
-    row = review(*printed(capsys)).get("row", row=1)
+    job(folder := tmp_path / "l'été ${x}", "task=transcribe", *model, *corpus)
+    row = (client := review(*printed(capsys))).get("row", row=1)
     assert row["other"]["name"] == "reference" and "confidence" in row["cells"]
+    assert client.decide(1, text="As it was said.") == client.decide(2, exclude=True) == 200
+    fixes = {"corpus.corrections": folder / "corrections.jsonl", "task.format": "srt"}
+    job(folder, "task=transcribe", *model, *corpus, fixes)
+    assert "As it was said." in (folder / "srt/a1.srt").read_text() and not (folder / "srt/a2.srt").exists()
 
 
 def test_a_corpus_that_fails_its_check_opens_and_can_be_fixed(review, tmp_path, capsys):

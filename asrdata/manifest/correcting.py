@@ -80,6 +80,12 @@ class Corrector:
                 return replace(row, text=line.text, labels=())
         return row
 
+    def texts(self, output: Listing) -> dict[str, str]:
+        """Return by id the corrected texts of a task's own output, without the excluded rows."""
+        fresh = Corrector(self.file, self.listings, self.cache)
+        manifest = fresh.manifest(listing := fresh.listing(output), listed_rows(listing, self.cache, text_only=False))
+        return dict(zip(manifest.ids.texts(), manifest.texts.texts(), strict=True))
+
     def summary(self) -> str:
         """Say what became of the lines, in the splits that are open."""
         counts = Counter(effect for effect, _ in self._applied.values())

@@ -16,13 +16,14 @@ from pytorch_lightning import Trainer
 
 from asrdata.config.choices import packaged_choices
 from asrdata.config.compose import compose
+from asrdata.config.presets import chosen_entries
 from asrdata.config.settings import Settings
 from asrdata.core.engine import worker_device
 from asrdata.core.fingerprints import fingerprint
 from asrdata.corpora.folder import Folder
 from asrdata.datamodules.ranks import agree
 from asrdata.errors import ConfigError
-from asrdata.manifest.splits import ROLES, Splits
+from asrdata.manifest.splits import ROLES
 from asrdata.manifest.values import require_column
 from asrdata.pipelines.speech.checks import check_files_exist
 from asrdata.pipelines.speech.pipeline import SpeechPipeline
@@ -64,13 +65,6 @@ def _quiet_trainer(job: Job) -> Trainer:
         return build_trainer(job)
     finally:
         logging.disable(level)
-
-
-def chosen_entries(settings: Settings, splits: Splits) -> dict[str, list[str]]:
-    """Return by role the splits that the user named, or else the corpus's own. Nothing is held out of them."""
-    own = splits.all_entries()
-    by_role = {role: [entry for entry in splits.entries(role) if entry in own] for role in ROLES}
-    return {role: some for role, some in by_role.items() if some and f"corpus.{role}" in settings.given} or by_role
 
 
 def open_recordings(

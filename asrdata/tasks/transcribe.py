@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from asrdata.config.effects import IN_DECODING
+from asrdata.corpora import ManifestFiles
 from asrdata.errors import DataError
 from asrdata.formats.segments import Segment
+from asrdata.manifest.listing import Listing
 from asrdata.pipelines.speech.rows import SpeechSplit
 from asrdata.runtime.job import Job
 from asrdata.runtime.recognition import PARTS, Decoding, open_recordings
@@ -78,6 +80,9 @@ class Transcribe:
             "The mean confidence is %(mean_confidence).2f.\nThe model-labelled manifest is %(transcripts)s",
             result,
         )
+        if self.format and (corrector := recognizer.pipeline.opener.corrector):
+            texts = corrector.texts(Listing(corpus=ManifestFiles(), split=str(path.absolute())))
+            rows = [row | {"text": texts[row["id"]]} for row in rows if row["id"] in texts]
         write_formats(job.folder, check_formats(self.format), _recordings(rows, ends, path))
         offer_manifest(job, path)
         return result

@@ -56,7 +56,9 @@ def check_transcribed(pipeline: "SpeechPipeline", role: str, *, is_scored: bool 
     """A few rows without words may be silence or noise. Many are a list that is only half transcribed."""
     needs_texts = is_scored or not isinstance(pipeline.vocabulary.given, NoTokenizer)
     for split in pipeline.rows(role).splits if needs_texts else ():
-        is_empty = (np.diff(split.manifest.texts.offsets) == 0) & split.manifest.has_text
+        is_empty = (
+            (np.diff(split.manifest.texts.offsets) == 0) & split.manifest.has_text & (split.manifest.reviewed == 0)
+        )
         rows = np.flatnonzero(is_empty & ~model_labelled(split.manifest) if is_empty.any() else is_empty)
         if len(rows) > max(2, _MOST_EMPTY * len(split)):
             pipeline.allow.require(

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from asrdata.config.effects import IN_DECODING
+from asrdata.config.presets import chosen_entries
 from asrdata.core.outputs import write_json_lines
 from asrdata.errors import DataError, check_range
 from asrdata.manifest.splits import Splits
@@ -16,7 +17,7 @@ from asrdata.reports.listening import playable
 from asrdata.reports.page import write_page
 from asrdata.runtime.console import typed
 from asrdata.runtime.job import Job, claim
-from asrdata.runtime.recognition import Decoding, chosen_entries
+from asrdata.runtime.recognition import Decoding
 from asrdata.runtime.scoring import build_scoring
 from asrdata.scoring import Scoring
 from asrdata.tasks.audit.suspects import Suspect, suspects

@@ -196,9 +196,10 @@ $("#clear").onclick = () => clearView(false);
 $("#earlier").onclick = () => turnPage({ start: Math.max(page.start - page.size, 0) });
 $("#later").onclick = () => turnPage({ after: page.rows.at(-1).row });
 $("#rare").open = view.has("rare");
-$("#rare").ontoggle = () => {
+$("#rare").ontoggle = async () => {
   setView({ rare: $("#rare").open ? 1 : null });
-  showRarest();
+  await showRarest();
+  $("#rare").scrollIntoView({ block: "nearest" });
 };
 addEventListener("popstate", () => {
   for (const key of [...view.keys()]) view.delete(key);

@@ -2,7 +2,7 @@
 const drafts = new Map(); // by row: text that has been typed and not saved
 const undoable = []; // this tab's saves, each with the decision that it replaced
 const NO_DECISION = { text: null, exclude: false };
-const LAST = " That was the last row.";
+const LAST = " (the last row)";
 let current = null, isBusy = false;
 
 async function openRow(row, plays = false) {
@@ -22,8 +22,8 @@ function showRow(row) {
   if (row.row !== current?.row) return;
   current = row;
   const facts = Object.entries(row.facts).filter(([, value]) => !Number.isFinite(value)).map(pair => pair.join(" "));
-  const said = [...facts, row.audio].join(" · ");
-  Object.assign($("#facts"), { textContent: said, title: said });
+  $("#facts").textContent = [...facts, row.audio.replace(/^[^(]*\//, "")].join(" · ");
+  $("#facts").title = [...facts, row.audio].join("\n");
   $("#name").textContent = row.id;
   $("#badge").textContent = $("#badge").dataset.status = row.status;
   showWords($("#words"), row.words, "del");
@@ -78,7 +78,7 @@ async function save({ row, id }, decision, seen) {
     drafts.delete(row);
   }
   showRow(answer);
-  if (!answer.conflict) $("#saved").textContent = `✓ Saved as ${answer.status}.`;
+  if (!answer.conflict) $("#saved").textContent = `✓ Saved ${id}`;
   return !answer.conflict && answer;
 }
 

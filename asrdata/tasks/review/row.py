@@ -48,7 +48,7 @@ def describe_row(index: RowIndex, decisions: Decisions, position: int) -> dict[s
         },
         "duration": seconds,
         "audio": f"{split.manifest.location(row)}" + f" from {offset:g} s" * bool(offset),
-        "problem": " ".join(str(record[name]) for name in _PROBLEMS if record.get(name)),
+        "problem": next((str(record[name]) for name in _PROBLEMS if record.get(name)), ""),
         "facts": {name: cell for name, cell in facts.items() if not isinstance(cell, list | dict)},
     }
 
