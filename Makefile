@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run quick test lint benchmark
+.PHONY: run quick test lint benchmark gpu
 
 # Train on the embedded demo. Add overrides as: make run ARGS="tokenizer=subword"
 run: .venv/.installed
@@ -24,6 +24,10 @@ lint: .venv/.installed-dev
 # The quick ones. docs/benchmarks.md names the others.
 benchmark: .venv/.installed-dev
 	for name in features acoustics stores shards batching windows startup text chain; do $(BIN)/python benchmarks/$$name.py || exit 1; done
+
+# Check a GPU, with no download. ARGS="--device cpu" runs the same checks on the CPU.
+gpu: .venv/.installed-dev
+	$(BIN)/python benchmarks/gpu.py $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

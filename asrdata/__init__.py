@@ -47,6 +47,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "transformers":
+        return import_module("asrdata.transformers")
     for module, names in _HOMES.items():
         if name in names:
             return getattr(import_module(module), name)

@@ -1,7 +1,6 @@
 """`recipe=whisper`."""
 
 import math
-from copy import deepcopy
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,13 @@ from asrdata.transcribing import Hypothesis
 from asrdata.transcribing.pretrained import unwrapped
 from asrdata.transcribing.terms import Scorer
 from asrdata.transcribing.whisper import WhisperDecoder
-from asrdata.transcribing.whisper_generation import SUPPRESSED, generate_as_labelled, stop_suppressing, suppress_only
+from asrdata.transcribing.whisper_generation import (
+    SUPPRESSED,
+    generate_as_labelled,
+    record_tuning,
+    stop_suppressing,
+    suppress_only,
+)
 from asrdata.transcribing.whisper_model import ConvertedWhisper
 from asrdata.transcribing.whisper_terms import score_texts
 
@@ -80,16 +85,8 @@ class WhisperRecipe(Seq2Seq):
         return [self._corrector.correct(one, self.scorer(outputs, n, one.language)) for n, one in enumerate(hypotheses)]
 
     def export(self, folder: Path) -> None:
-        """The folder sets the language if training had only one."""
-        config, generation = self.model.config, deepcopy(self.model.generation_config)
-        for name in SUPPRESSED:  # older models have a copy in their config
-            if getattr(config, name, None):
-                setattr(config, name, getattr(generation, name))
+        record_tuning(unwrapped(self.model), self.labels, self._tuned_languages)
         super().export(folder)
-        if self.labels.is_multilingual:
-            generation.tuned_languages = languages = self._tuned_languages
-            generation.language, generation.task = languages[0] if len(languages) == 1 else None, "transcribe"
-            generation.save_pretrained(folder)
 
 
 Whisper = WhisperRecipe  # the `_target_` that configs and checkpoints hold

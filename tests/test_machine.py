@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 
 import numpy as np
 import pytest
@@ -18,7 +19,7 @@ from asrdata.batching.worst import WorstBatches, least_budget
 from asrdata.core import machine
 from asrdata.loading import LoaderSettings
 from asrdata.loading import cores as sharing
-from helpers import DDP, TINY, cli, digest, job, result_of
+from helpers import DDP, ROOT, TINY, cli, digest, job, result_of
 from programs.recorder import Recorder, new_trainer
 
 AUTO = "batching.max_batch_seconds=auto"
@@ -163,3 +164,12 @@ def test_auto_without_a_model(small, tmp_path):
         len(data.train_dataloader())
     assert len(data.val_dataloader()) == 1
     job(tmp_path / "check", *small, AUTO, "task=check", "corpus.dev=[]", "corpus.test=[]")
+
+
+@pytest.mark.slow
+def test_the_gpu_check_runs_on_the_cpu(monkeypatch, capsys):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    import gpu
+
+    assert gpu.main("cpu", is_small=True), capsys.readouterr().out
+    assert len(re.findall(r"\| ok +\|", capsys.readouterr().out)) == 5

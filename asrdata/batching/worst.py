@@ -44,22 +44,24 @@ class WorstBatches:
         return Plan(0, self.items, Batches.of_size(np.full(rows, item), rows), np.zeros((1, 1), int)).request(0, 0)
 
     def largest_budget(self, least: int, fits: Callable[[Request], bool]) -> int | None:
-        """Double from `least`, then bisect. It ends early where a larger budget would give no larger batch."""
-        step = least if self.items.sizes.padded_length else 1
+        """Double from `least`, then bisect. It stops where `max_rows` is reached, or an epoch is a single step."""
+        sizes = self.items.sizes
+        step = least if sizes.padded_length else 1
+        most = least * min(int(self._rows(1e12).max()), math.ceil(len(sizes) / self.world_size))
         fits_shape = cache(lambda item, rows: fits(self.request(item, rows)))
-        unlimited, low, high, seconds = self._rows(1e12), 0, None, least
+        low, high, seconds = 0, None, least
         while True:
-            if not all(fits_shape(*shape) for shape in self.shapes(seconds)):
+            if all(fits_shape(*shape) for shape in self.shapes(seconds)):
+                low = seconds
+            else:
                 high = seconds
-            elif np.array_equal(self._rows(low := seconds), unlimited):
-                return low
-            if high and (not low or high - low <= max(step, _TOLERANCE * low)):
+            if low in (0, most) or (high and high - low <= max(step, _TOLERANCE * low)):
                 return low or None
-            seconds = (low + high) // (2 * step) * step if high else 2 * low
+            seconds = (low + high) // (2 * step) * step if high else min(2 * low, most)
 
     def _rows(self, seconds: float) -> np.ndarray:
         sizes = self.items.sizes
         capacities = replace(self.rule, max_batch_seconds=seconds).capacities(sizes.costs, sizes)
-        # A batch of n rows needs n items that each allow so many, and every rank needs a batch.
+        # A batch of n rows needs n items that each allow so many.
         most = np.count_nonzero(np.sort(capacities)[::-1] >= np.arange(1, len(sizes) + 1))
-        return capacities.clip(1, max(min(most, math.ceil(len(sizes) / self.world_size)), 1)).astype(int)
+        return capacities.clip(1, max(most, 1)).astype(int)

@@ -81,7 +81,7 @@ def fit_budget(pipeline: Pipeline, trial: Trial) -> None:
     if rank == 0:
         few = " So few steps may train badly: if so, set a smaller number." if steps < _FEW_STEPS else ""
         level = logging.WARNING if few else logging.INFO
-        log.log(level, "%s found %d, which gives %d steps per epoch.%s", _KEY, seconds, steps, few)
+        log.log(level, "%s found %d, so an epoch has %d step%s.%s", _KEY, seconds, steps, "s" * (steps > 1), few)
 
 
 def lightning_trial(trainer: Trainer) -> Trial:

@@ -46,7 +46,11 @@ class KeepsScores(Protocol):
 
 
 def build_scoring(settings: Settings, pipeline: Pipeline) -> Scoring:
-    scoring = call(Scoring, settings.scoring, "scoring")
+    return fitted_scoring(call(Scoring, settings.scoring, "scoring"), pipeline)
+
+
+def fitted_scoring(scoring: Scoring, pipeline: Pipeline) -> Scoring:
+    """Add what the tokenizer tells: its slot tags, its case and its language."""
     if not isinstance(pipeline, SpeechPipeline) or not pipeline.has_tokenizer:
         return scoring
     tokenizer = pipeline.tokenizer

@@ -22,12 +22,8 @@ def save_pretrained(
     folder: Path, model: Any, family: ModelFamily, tokenizer: Tokenizer, features: FeaturePipeline
 ) -> None:
     """Where no such folder could give the model's hypotheses, say why and save nothing."""
-    pieces = None if isinstance(tokenizer, HuggingFaceTokenizer) else written_pieces(tokenizer)
-    if features.normalize not in ("utterance", "none"):
-        log.warning("No Hugging Face folder is saved: transformers has no features.normalize=%s.", features.normalize)
-        return
-    if pieces and len(set(pieces)) < len(pieces):
-        log.warning("No Hugging Face folder is saved: its vocabulary cannot hold two ids that write the same text.")
+    if reason := why_no_processor(tokenizer, features):
+        log.warning("No Hugging Face folder is saved: %s.", reason)
         return
     weights = model.state_dict()
     if isinstance(family, CtcFamily):
@@ -37,10 +33,21 @@ def save_pretrained(
             bias[tokenizer.eos_id] = NEVER
     with quietly():
         model.save_pretrained(folder, state_dict=weights)
+    save_processor(folder, family, tokenizer, features)
+
+
+def why_no_processor(tokenizer: Tokenizer, features: FeaturePipeline) -> str | None:
+    if features.normalize not in ("utterance", "none"):
+        return f"transformers has no features.normalize={features.normalize}"
+    pieces = [] if isinstance(tokenizer, HuggingFaceTokenizer) else written_pieces(tokenizer)
+    return "its vocabulary cannot hold two ids that write the same text" if len(set(pieces)) < len(pieces) else None
+
+
+def save_processor(folder: Path, family: ModelFamily, tokenizer: Tokenizer, features: FeaturePipeline) -> None:
     if isinstance(tokenizer, HuggingFaceTokenizer):
         theirs = deepcopy(tokenizer.pretrained)
     else:
-        theirs = _as_ctc_tokenizer(folder, pieces or [], tokenizer)
+        theirs = _as_ctc_tokenizer(folder, written_pieces(tokenizer), tokenizer)
     theirs.clean_up_tokenization_spaces = theirs.init_kwargs["clean_up_tokenization_spaces"] = False
     theirs.save_pretrained(folder)
     (folder / "preprocessor_config.json").write_text(json.dumps(family.processor_settings(features), indent=2))

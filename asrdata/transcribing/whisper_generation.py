@@ -41,3 +41,14 @@ def generate_as_labelled(model: Any, labels: WhisperPrompts, name: str) -> None:
     cleared = {"forced_decoder_ids": None, "language": None, "task": None, "_from_model_config": False}
     model.generation_config = type(model.generation_config)(**generation | cleared | own)
     model.config.forced_decoder_ids = None
+
+
+def record_tuning(model: Any, labels: WhisperPrompts, languages: list[str]) -> None:
+    """Prepare the configs for saving. They set the language if training had only one."""
+    generation = model.generation_config
+    for name in SUPPRESSED:  # older models have a copy in their config
+        if getattr(model.config, name, None):
+            setattr(model.config, name, getattr(generation, name))
+    if labels.is_multilingual:
+        generation.tuned_languages = languages
+        generation.language, generation.task = languages[0] if len(languages) == 1 else None, "transcribe"
