@@ -43,7 +43,7 @@ def test_every_fault_is_found_in_one_run(tmp_path):
         "a6": "wrong_duration", "a10": "duplicate_id", "a11": "shared_audio", "a13": "missing_audio",
     }  # fmt: skip
     warnings = [
-        ("a12", "shared_speaker"), ("a4", "clipping"), ("a5", "mixed_rates"), ("a7", "empty_text"),
+        ("", "shared_text"), ("a12", "shared_speaker"), ("a4", "clipping"), ("a5", "mixed_rates"), ("a7", "empty_text"),
         ("a8", "speaking_rate"), ("a8", "too_long_for_ctc"), ("b1", "unknown_tokens"),
     ]  # fmt: skip
     assert {p["id"]: p["kind"] for p in problems if p["severity"] == "error"} == errors
@@ -52,7 +52,7 @@ def test_every_fault_is_found_in_one_run(tmp_path):
 
     corpus.append(f"corpus.exclude={done.folder}/exclude.txt")
     rest = job(tmp_path / "again", "task=check", *corpus)
-    assert (rest["errors"], rest["warnings"]) == (0, len(warnings))
+    assert (rest["errors"], rest["warnings"]) == (0, len(warnings) - 1)  # no shared_text
     assert job(tmp_path / "trained", *corpus, *TINY)["splits"]["b"]["utterances"] == 3
 
 

@@ -11,6 +11,7 @@ from asrdata.manifest.scan import pairing_fault
 from asrdata.pipelines.speech.pipeline import SpeechPipeline
 from asrdata.tasks.check.decoding import decode_rows
 from asrdata.tasks.check.dry_run import Rebuild, dry_run
+from asrdata.tasks.check.overlap import audio_problems, shared_sentences, shared_speakers
 from asrdata.tasks.check.rows import CheckedRow, Problem
 from asrdata.tasks.check.text import text_problems
 from asrdata.text.none import NoTokenizer
@@ -21,7 +22,7 @@ def check_corpus(
 ) -> tuple[list[Problem], list[CheckedRow]]:
     """Return every problem, and every utterance. One fault never hides another."""
     rows, problems = _list(pipeline)
-    faults, _prints = decode_rows(rows, parts, engine, pipeline.cache)
+    faults, fingerprints = decode_rows(rows, parts, engine, pipeline.cache)
     problems += faults
     if not isinstance(pipeline.vocabulary.given, NoTokenizer):
         problems += _untranscribed(rows)
@@ -30,9 +31,11 @@ def check_corpus(
     if not any(problem.kind == "unreadable_split" for problem in problems):
         bad = {problem.id for problem in problems if problem.severity == "error" and problem.id}
         problems += dry_run(pipeline, rebuild, rows, bad)
-    distinct = {
-        (p.kind, p.split, p.id, p.file, not p.id and p.message): p for p in (*problems, *_shared(rows, pipeline))
-    }
+    scored = set(map(pipeline.splits.name, pipeline.splits.distinct(("dev", "test"))))
+    evaluated = [row.split in scored for row in rows]
+    problems += audio_problems(rows, fingerprints, evaluated)
+    problems += [*shared_sentences(rows, evaluated), *shared_speakers(rows, evaluated)]
+    distinct = {(p.kind, p.split, p.id, p.file, not p.id and p.message): p for p in problems}
     return list(distinct.values()), rows
 
 
@@ -91,17 +94,3 @@ def _mixed_rates(rows: list[CheckedRow]) -> Iterator[Problem]:
         for row in rows:
             if row.rate not in (0, usual):
                 yield row.problem("mixed_rates", f"its sample rate is {row.rate} Hz, and most are {usual} Hz")
-
-
-def _shared(rows: list[CheckedRow], pipeline: SpeechPipeline) -> Iterator[Problem]:
-    """Reported on the training side, so that excluding it leaves the evaluation whole."""
-    evaluated_splits = {pipeline.splits.name(split) for split in pipeline.splits.distinct(("dev", "test"))}
-    evaluated = [row for row in rows if row.split in evaluated_splits]
-    recordings = {row.digest: row for row in evaluated if row.digest}
-    speakers = {(id(row.corpus), row.utterance.speaker): row for row in evaluated if row.utterance.speaker}
-    for row in rows:
-        if row.is_training and (twin := recordings.get(row.digest)):
-            message = f"the same audio is evaluated as {twin.utterance.id} ({twin.utterance.audio}) in {twin.split}"
-            yield row.problem("shared_audio", message)
-        if row.is_training and (other := speakers.pop((id(row.corpus), row.utterance.speaker), None)):
-            yield row.problem("shared_speaker", f"the speaker {row.utterance.speaker} is also in {other.split}")

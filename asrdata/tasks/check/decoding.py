@@ -22,28 +22,28 @@ from asrdata.io import is_url
 from asrdata.manifest.freshness import file_stamps
 from asrdata.tasks.check.rows import CheckedRow, Problem
 
-_RESULT_VERSION = 1  # raise it when what is found of a row changes
+_RESULT_VERSION = 2  # raise it when what is found of a row changes
 _GUESSED_SECONDS = 5.0  # of a row whose list gives no duration
 _CHUNK_SECONDS = 600
 _MERGED_ROWS = 1000
 
 
 def decode_rows(rows: list[CheckedRow], folder: Path, engine: Engine, cache: Cache) -> tuple[list[Problem], Ragged]:
-    """Fill in what decoding shows of the rows. Return their problems, and their `prints` mapped from `folder`."""
+    """Fill in what decoding shows of the rows. Return their problems, and their fingerprints, kept in `folder`."""
     job, parts, problems = _CheckJob(rows, cache), PartFiles(folder), list[Problem]()
     is_remote = any(is_url(row.utterance.audio or "") for row in rows)
     run_rows(job, parts, engine, "Decoding", measure=_seconds, inputs=_some_files(rows), is_remote=is_remote)
     shutil.rmtree(merged := folder / "merged", ignore_errors=True)
     merged.mkdir(parents=True)
     with TableWriter(merged) as writer:
-        writer.append({"prints": Ragged.from_lists([], "u4")})
+        writer.append({"words": Ragged.from_lists([], "u4")})
         for some in chunks(zip(rows, parts.read(job.keys), strict=True), _MERGED_ROWS):
             for row, (row.length, row.rate, row.digest, faults, _) in some:
                 problems += [row.problem(*fault) for fault in faults]
-            prints = [result[-1] for _, result in some]
-            writer.append({"prints": Ragged(np.concatenate(prints), np.cumsum([0, *map(len, prints)]))})
+            words = [result[-1] for _, result in some]
+            writer.append({"words": Ragged(np.concatenate(words), np.cumsum([0, *map(len, words)]))})
         writer.finish()
-    return problems, Table(merged).ragged("prints")
+    return problems, Table(merged).ragged("words")
 
 
 class _CheckJob:
@@ -71,9 +71,10 @@ def _check(groups: Sequence[list[CheckedRow]]) -> Iterator[list[Any]]:
 
 
 def _result(row: CheckedRow) -> list[Any]:
-    row = replace(row)  # so that the driver's keeps no prints
+    row = replace(row)  # so that the driver's keeps no fingerprint
     faults = [(problem.kind, problem.message) for problem in row.check()]
-    return [row.length, row.rate, row.digest, faults, np.asarray(() if row.prints is None else row.prints, np.uint32)]
+    words = np.empty(0, np.uint32) if row.fingerprint is None else row.fingerprint
+    return [row.length, row.rate, row.digest, faults, words]
 
 
 def _seconds(result: list[Any]) -> float:

@@ -10,6 +10,7 @@ import xxhash
 from asrdata.allow import RISKS
 from asrdata.audio.blocks import decode_blocks
 from asrdata.audio.decode import excess_seconds, to_mono
+from asrdata.audio.fingerprint import Fingerprinter
 from asrdata.core.fingerprints import fingerprint
 from asrdata.errors import DataError, ItemError
 from asrdata.io import redacted
@@ -67,7 +68,7 @@ class CheckedRow:
     length: int = 0  # once decoded: in samples at `rate`, or in frames where `rate` is 0
     rate: int = 0
     digest: str = ""
-    prints: np.ndarray | None = None  # uint32; set only in the worker's copy, as `decode_rows` maps those of all rows
+    fingerprint: np.ndarray | None = None  # set only in the worker's copy, as `decode_rows` maps those of all rows
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker needs the corpus only to read features, and a user's need not pickle."""
@@ -99,16 +100,19 @@ class CheckedRow:
                 yield "unreadable_audio", "its features are not all finite"
             return
         clip, digest, length, low, high, loud = utterance.clip(), xxhash.xxh3_64(), 0, np.inf, -np.inf, 0
+        fingerprinter: Fingerprinter | None = None
         for block, block_rate in decode_blocks(clip):
             samples, rate = np.ascontiguousarray(to_mono(block, clip)), block_rate
             digest.update(samples.data)
+            (fingerprinter := fingerprinter or Fingerprinter(rate)).add(samples)
             length, low, high = length + len(samples), min(low, samples.min()), max(high, samples.max())
             loud += int(np.count_nonzero(np.abs(samples) >= _FULL_SCALE)) if max(high, -low) >= _FULL_SCALE else 0
         self.length, self.rate, self.digest = length, rate, digest.hexdigest()
+        self.fingerprint = fingerprinter.finish() if fingerprinter else None
         if excess_seconds(clip, seconds := length / rate):
             yield "wrong_duration", f"it lasts {seconds:.2f} s, not the declared {utterance.duration:.2f} s"
         if high - low < 2 * _SILENT_PEAK:
-            self.digest = ""  # two silences are not the same recording
+            self.digest, self.fingerprint = "", None  # two silences are not the same recording
             yield "silent_audio", "it is silent"
         elif (clipped := loud / length) > _CLIPPED_SHARE:
             yield "clipping", f"{clipped:.1%} of its samples are clipped"
