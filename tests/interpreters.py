@@ -28,7 +28,7 @@ _EXTRAS = (
         "pandas",
         "peft",
     ),
-    *("pyarrow", "praatio", "pysubs2", "s3fs", "scipy", "tensorboard", "transformers", "wandb", "webdataset"),
+    *("pyarrow", "praatio", "pysubs2", "ray", "s3fs", "scipy", "tensorboard", "transformers", "wandb", "webdataset"),
 )
 
 

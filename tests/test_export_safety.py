@@ -111,11 +111,11 @@ def test_a_test_split_whose_rows_are_now_in_train_is_removed(run, tmp_path, form
 def test_an_export_that_another_overtakes_stops_and_leaves_that_one_whole(run, tmp_path, monkeypatch, form):
     write_file = export.SplitExport._write_file
 
-    def overtaken(self, path, number):
+    def overtaken(self, path, number, report):
         if number == 1:
             monkeypatch.undo()
             run("task.shards=3", "task.shard=0", "corpus.exclude=[u0]", "task.overwrite=true", form=form)
-        write_file(self, path, number)
+        write_file(self, path, number, report)
 
     monkeypatch.setattr(export.SplitExport, "_write_file", overtaken)
     with pytest.raises(ConfigError, match="Another job has begun an export"):

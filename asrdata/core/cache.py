@@ -69,6 +69,10 @@ class Cache:
                 os.utime(entry)
         return entry
 
+    def has(self, kind: str, key: object) -> bool:
+        """Whether the entry has been built, though it may be damaged."""
+        return os.path.isdir(self.root / kind / fingerprint(_CACHE_VERSION, key))  # noqa: PTH112 (it never raises)
+
     def value(self, kind: str, key: object, compute: Callable[[], Any]) -> Any:
         """Return `compute()`, which must be a JSON value, computing it once per key."""
         entry = self.folder(kind, key, lambda folder: write_json(folder / "value.json", compute()))

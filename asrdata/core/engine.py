@@ -5,8 +5,8 @@ import pickle
 import socket
 import threading
 import traceback
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from logging.handlers import QueueHandler
@@ -36,7 +36,8 @@ class Done(NamedTuple):
     seconds: float | None = None  # of audio, where `size` was a guess
 
 
-Work = Callable[[Sequence[C]], Iterable[Done]]
+Report = Callable[[Done], object]
+Work = Callable[[Sequence[C], Report], None]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,24 +83,26 @@ class Engine:
     # This machine's devices for a model. None forbids any but the CPU.
     devices: Sequence[str] | None = field(default=None, init=False)
 
-    def map(self, stage: Stage[Any]) -> Iterator[Any]:
-        """Do every chunk under one progress bar, and yield the results in the order in which they come."""
-        if not stage.chunks:
-            return
+    def run(self, stage: Stage[Any], on_result: Callable[[Any], object] = lambda _: None) -> None:
+        """Do every chunk under one progress bar. Results come in any order, and again from a chunk that is redone."""
         per_unit, total, planned, measured = 1 if stage.unit else 3600, sum(stage.sizes), 0.0, 0.0
-        unit = {"unit": f" {stage.unit or 'hours'}", "unit_scale": not stage.unit, "disable": not self.is_first}
-        with progress(None, stage.description, total=total / per_unit, **unit) as bar, closing(self._run(stage)) as run:
-            for size, result, seconds in run:
-                planned, measured = planned + size, measured + (size if seconds is None else seconds)
-                if measured > 0 and planned > 0:
-                    bar.total = max(total / planned, 1) * measured / per_unit
-                    bar.update(measured / per_unit - bar.n)
-                if result is not None:
-                    yield result
 
-    def run(self, stage: Stage[Any]) -> None:
-        for _ in self.map(stage):
-            pass
+        def report(done: Done) -> None:
+            nonlocal planned, measured
+            planned, measured = planned + done.size, measured + (done.size if done.seconds is None else done.seconds)
+            if measured > 0 and planned > 0 and not bar.disable:
+                bar.total = max(total / planned, 1) * measured / per_unit
+                bar.update(min(measured / per_unit, bar.total) - bar.n)
+            if done.result is not None:
+                on_result(done.result)
+
+        style = {"unit": f" {stage.unit or 'hours'}", "unit_scale": not stage.unit, "disable": not self.is_first}
+        if stage.chunks:
+            with progress(None, stage.description, total=total / per_unit, **style) as bar:
+                self._run(stage, report)
+
+    def check_shared(self, folder: Path) -> None:
+        """Raise unless every worker sees the folder. `run` does so too, but may come after other long work."""
 
     @property
     def is_first(self) -> bool:
@@ -112,8 +115,15 @@ class Engine:
     def close(self) -> None:
         """End what the engine has started."""
 
-    def _run(self, stage: Stage[Any]) -> Generator[Done, None, None]:
-        yield from stage.work(stage.chunks)
+    def _run(self, stage: Stage[Any], report: Report) -> None:
+        stage.work(stage.chunks, report)
+
+
+def reported(items: Iterable[T], sizes: Iterable[float], report: Report) -> Iterator[T]:
+    """Yield the items, and report each one's size once it has been used."""
+    for item, size in zip(items, sizes, strict=True):
+        yield item
+        report(Done(float(size)))
 
 
 def worker_device() -> str:
@@ -142,8 +152,7 @@ def serve(
     _device.set(device)
     try:
         with scope(), limited_to(cores):
-            for done in work()(chunks):
-                post(done)
+            work()(chunks, post)
     except Exception as error:
         post(_portable(error))
 

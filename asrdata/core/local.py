@@ -4,17 +4,18 @@ import logging
 import multiprocessing
 import os
 import pickle
+import sys
 from collections import Counter, deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import cycle
+from itertools import cycle, islice
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-from asrdata.core.engine import MODEL_CORES, TRIES, Done, Engine, Stage, Work, received, serve
+from asrdata.core.engine import MODEL_CORES, TRIES, Done, Engine, Report, Stage, Work, received, serve
 from asrdata.core.machine import available_cores, limited_to
 from asrdata.core.parallel import become_worker, can_fork
 from asrdata.errors import check_range
@@ -35,22 +36,25 @@ class LocalEngine(Engine):
     def __post_init__(self) -> None:
         check_range("engine.workers", self.workers, 1)
 
-    def _run(self, stage: Stage[Any]) -> Generator[Done, None, None]:
-        devices = (stage.has_model and self.devices) or ["cpu"]
-        count = self.workers or self._worthwhile(stage, len(devices) if devices[0] != "cpu" else 0)
-        cores = max(available_cores() // count, 1) if not self.workers or devices[0] != "cpu" else asked_cores()
+    def _run(self, stage: Stage[Any], report: Report) -> None:
+        gpus = (stage.has_model and self.devices) or []
+        asked = self.workers or self._worthwhile(stage, len(gpus))
+        count = min(asked, len(stage.chunks))
+        if not self.workers or gpus:
+            cores = max(available_cores() // count, 1)
+        else:  # the cores of workers that would have no chunk go to the others' threads
+            cores = asked_cores() * (1 if stage.has_model else asked // count)
         # Neither CUDA nor a model's threads survive a fork.
-        needs_spawn = stage.has_model and not (self.workers and cores == 1 and devices[0] == "cpu")
-        method = "fork" if can_fork() and not needs_spawn else "spawn" if stage.has_model and _can_spawn() else None
-        if count == 1 or method is None:
+        forks = can_fork() and not (stage.has_model and (gpus or cores > 1 or not self.workers))
+        if asked == 1 or not (forks or (stage.has_model and _can_spawn())):
             with limited_to(cores * count):
-                yield from stage.work(stage.chunks)
+                stage.work(stage.chunks, report)
             return
         # A forked worker has the work already, and so it need not pickle.
-        work = (lambda: stage.work) if method == "fork" else partial(pickle.loads, pickle.dumps(stage.work))
-        places = zip(range(min(count, len(stage.chunks))), cycle(devices))
-        servers = [partial(serve, scope=self.scope, cores=cores, device=device) for _, device in places]
-        yield from _run_in(stage, [_Process(method, work, server) for server in servers])
+        work = (lambda: stage.work) if forks else partial(pickle.loads, pickle.dumps(stage.work))
+        devices = islice(cycle(gpus or ["cpu"]), count)
+        servers = [partial(serve, scope=self.scope, cores=cores, device=device) for device in devices]
+        _run_in(stage, [_Process("fork" if forks else "spawn", work, server) for server in servers], report)
 
     def _worthwhile(self, stage: Stage[Any], gpus: int) -> int:
         if stage.has_model:
@@ -130,7 +134,7 @@ class _Process:
         self.process, self.bundle = None, range(0)
 
 
-def _run_in(stage: Stage[Any], workers: list[_Process]) -> Generator[Done, None, None]:
+def _run_in(stage: Stage[Any], workers: list[_Process], report: Report) -> None:
     """A dead worker's chunks are done again one by one, which shows whether one of them killed it."""
     bundles, again, deaths = stage.bundles(workers.__len__), deque[range](), Counter[range]()
     try:
@@ -145,7 +149,7 @@ def _run_in(stage: Stage[Any], workers: list[_Process]) -> Generator[Done, None,
                 try:
                     for done in received(worker.messages()):
                         worker.reported += done.size
-                        yield done
+                        report(done)
                 except _Died:
                     deaths[lost := worker.bundle] += 1
                     if deaths[lost] == TRIES:
@@ -153,7 +157,7 @@ def _run_in(stage: Stage[Any], workers: list[_Process]) -> Generator[Done, None,
                     log.warning("A worker died, so its unfinished chunks are done again.")
                     worker.stop()
                     again.extend(range(number, number + 1) for number in lost)
-                    yield Done(-worker.reported)
+                    report(Done(-worker.reported))
     finally:
         for worker in workers:
             worker.stop()
@@ -161,6 +165,8 @@ def _run_in(stage: Stage[Any], workers: list[_Process]) -> Generator[Done, None,
 
 def _main(connection: Connection, work: Callable[[], Work[Any]], server: Callable[..., None], parent: int) -> None:
     become_worker(parent)
+    if torch := sys.modules.get("torch"):  # a forked worker would wait forever for its parent's threads
+        torch.set_num_threads(1)
     work = cache(work)
     while (chunks := connection.recv()) is not None:
         server(work, chunks, connection.send)

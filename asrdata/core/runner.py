@@ -7,7 +7,7 @@ the rows that no part holds are computed. The engine decides only where.
 import json
 import logging
 from base64 import b64decode, b64encode
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -17,7 +17,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from asrdata.core.disk import replacing
-from asrdata.core.engine import Done, Engine, Stage
+from asrdata.core.engine import Done, Engine, Report, Stage
 from asrdata.core.fingerprints import fingerprint
 from asrdata.errors import DataError
 
@@ -118,15 +118,15 @@ class _WriteParts(Generic[T]):
     folder: Path
     measure: Callable[[Any], float] | None
 
-    def __call__(self, chunks: Sequence[_Chunk]) -> Iterator[Done]:
+    def __call__(self, chunks: Sequence[_Chunk], report: Report) -> None:
         """A worker that died may have written some of them."""
         left = [chunk for chunk in chunks if not (self.folder / chunk.part).exists()]
-        yield Done(sum(chunk.seconds for chunk in chunks) - sum(chunk.seconds for chunk in left))
+        report(Done(sum(chunk.seconds for chunk in chunks) - sum(chunk.seconds for chunk in left)))
         for results, chunk in zip(self.work([chunk.task for chunk in left]) if left else (), left, strict=True):
             lines = zip(map("{:016x}".format, chunk.keys.tolist()), results, strict=True)
             data = "".join(f"{json.dumps(line, default=_from_array)}\n" for line in lines).encode()
             _write(self.folder / chunk.part, data)
-            yield Done(chunk.seconds, chunk.part, sum(map(self.measure, results)) if self.measure else None)
+            report(Done(chunk.seconds, chunk.part, sum(map(self.measure, results)) if self.measure else None))
 
 
 def run_rows(
@@ -183,19 +183,27 @@ class RankEngine(Engine):
     def from_first(self, compute: Callable[[], T]) -> T:
         return self.gather(compute() if self.is_first else None)[0]
 
-    def _run(self, stage: Stage[Any]) -> Generator[Done, None, None]:
-        folder = stage.folder or Path()
-        bundles = islice(stage.bundles(lambda: self.world_size), self.rank, None, self.world_size)
-        steps = iter(stage.work([stage.chunks[number] for bundle in bundles for number in bundle]))
+    def _run(self, stage: Stage[Any], report: Report) -> None:
+        folder, steps = stage.folder or Path(), list[tuple[Done, bytes | None]]()
 
-        def with_part(done: Done) -> tuple[Done, bytes | None]:
-            return done, (folder / done.result).read_bytes() if done.result and self.rank else None
-
-        while any(shares := self.gather(list(map(with_part, islice(steps, _CHUNKS_PER_ROUND))))):
-            for done, data in (step for share in shares for step in share):
+        def meet(is_finished: bool) -> bool:
+            shares = self.gather((is_finished, steps))
+            for done, data in (step for _, some in shares for step in some):
                 if data and self.is_first and not (folder / done.result).exists():
                     _write(folder / done.result, data)
-                yield done
+                report(done)
+            steps.clear()
+            return all(has_finished for has_finished, _ in shares)
+
+        def note(done: Done) -> None:
+            steps.append((done, (folder / done.result).read_bytes() if done.result and self.rank else None))
+            if len(steps) == _CHUNKS_PER_ROUND:
+                meet(False)
+
+        bundles = islice(stage.bundles(lambda: self.world_size), self.rank, None, self.world_size)
+        stage.work([stage.chunks[number] for bundle in bundles for number in bundle], note)
+        while not meet(True):
+            pass
 
 
 def _write(path: Path, data: bytes) -> None:

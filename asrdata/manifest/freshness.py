@@ -123,6 +123,12 @@ def missing_files(manifest: Manifest, cache: Cache) -> list[str]:
     return [some[n] for some in _blocks(files) for n in np.flatnonzero(_seen_by(cache).stamps_of(some) == ABSENT)]
 
 
+def some_files(manifests: Iterable[Manifest]) -> list[str]:
+    """Return a local file of each manifest that has some, by which a worker shows that it sees them."""
+    files = (file for manifest in manifests for file in manifest.location(0).files())
+    return list(filter(os.path.exists, files))
+
+
 def require_checked(cache: Cache, fault: str) -> None:
     cache.require("unchecked_audio", f"{fault} So there is no telling whether it has changed.")
 

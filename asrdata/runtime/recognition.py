@@ -20,6 +20,7 @@ from asrdata.config.presets import chosen_entries
 from asrdata.config.settings import Settings
 from asrdata.core.engine import worker_device
 from asrdata.core.fingerprints import fingerprint
+from asrdata.core.machine import available_cores
 from asrdata.corpora.folder import Folder
 from asrdata.datamodules.ranks import agree
 from asrdata.errors import ConfigError
@@ -109,6 +110,7 @@ class Decoding:
         if self._has_ranks and (job.settings.engine["workers"] or not _is_local(job.settings)):
             raise ConfigError("The trainer keys and the engine keys both divide this job. Leave out trainer=ddp.")
         self._engine = open_engine(job)
+        self._engine.check_shared(self._directory.folder)
         self._engine.devices = _devices(job.settings, trainer)
         self._signals = job.cleanups.enter_context(Signals(job, requeue_signal(trainer)))
 
@@ -177,6 +179,7 @@ def _loaded_on(device: str, order: str, task: str, digest: str) -> Recognizer:
     recognizer = _recognizer(job, _quiet_trainer(job), task)
     if _digest(recognizer, job.settings) != digest:
         raise ConfigError(f"{recognizer.name} on {socket.gethostname()} is not the model that the job started with.")
+    torch.set_num_threads(available_cores())
     if kind == "cuda":
         torch.cuda.set_device(device)
     return recognizer

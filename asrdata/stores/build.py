@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ import numpy as np
 
 from asrdata.core.cache import Cache
 from asrdata.core.disk import full_disk, locked, publish, replacing, write_json
+from asrdata.core.engine import Done, Engine, Report, Stage, reported
 from asrdata.core.fingerprints import folder_digest
 from asrdata.core.tables import Table
 from asrdata.errors import DataError
@@ -36,6 +38,14 @@ class StoreSpec:
     tables: Mapping[str, Path] = field(default_factory=dict)  # to keep copies of
     chunks: np.ndarray | None = None  # each row's, where rows are read together
     existing: Store | None = None  # a store under another key that has these rows, and perhaps more
+    seconds: float = 0.0  # of its audio, if it has any
+    inputs: Sequence[str] = ()  # some of the local files that `produce` reads
+    is_remote: bool = False  # whether it fetches from a server
+
+    @property
+    def row_size(self) -> float:
+        """What a row counts for in the progress bar."""
+        return self.seconds / self.rows if self.seconds else 1
 
     def folder_in(self, store_dir: Path) -> Path:
         return store_dir / f"{name_prefix(self.split)}-{self.key}"
@@ -45,18 +55,27 @@ def name_prefix(split: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]+", "_", split)[-60:]
 
 
-def build_store(spec: StoreSpec, settings: LmdbStore, store_dir: Path) -> Store:
-    """Build what is missing. A finished store is only read, so its file system may be read-only."""
+def build_store(spec: StoreSpec, settings: LmdbStore, store_dir: Path, engine: Engine | None = None) -> Store:
+    """Build the shards that are missing, each as a chunk. A finished store is only read, and may be read-only."""
     folder = spec.existing.folder if spec.existing else spec.folder_in(store_dir)
     with _writing(folder):
         if not folder.is_dir():
             _create(folder, spec, settings.shards)
         store = spec.existing or Store(folder)
-        for number, shard in enumerate(store.shards):
-            if settings.shard in (None, number % settings.shards) and not store.is_ready(number):
-                with locked(shard.with_suffix(".lock"), f"building the store {folder.name}"):
-                    if not store.is_ready(number):
-                        _fill(store, number, spec, settings.compress)
+        own = (number for number in range(len(store.shards)) if settings.shard in (None, number % settings.shards))
+        numbers = [number for number in own if not store.is_ready(number)]
+        stage = Stage(
+            description=f"Storing {spec.split}",
+            work=partial(_build_shards, store, spec, settings.compress),
+            chunks=numbers,
+            sizes=[len(store.rows_of(number)) * spec.row_size for number in numbers],
+            unit="" if spec.seconds else "records",
+            name=lambda chunk: str(store.shards[numbers[chunk]]),
+            folder=folder,
+            inputs=spec.inputs,
+            is_remote=spec.is_remote,
+        )
+        (engine or Engine()).run(stage)
     return store
 
 
@@ -112,18 +131,18 @@ def _copy_tables(tables: Mapping[str, Path], folder: Path) -> dict[str, str]:
 
 def _create(folder: Path, spec: StoreSpec, shards: int) -> None:
     folder.parent.mkdir(parents=True, exist_ok=True)
-    partial = folder.with_name(f".{folder.name}.partial")
-    with locked(partial.with_suffix(".lock"), f"starting the store {folder.name}"):
+    draft = folder.with_name(f".{folder.name}.partial")
+    with locked(draft.with_suffix(".lock"), f"starting the store {folder.name}"):
         if folder.is_dir():
             return
-        shutil.rmtree(partial, ignore_errors=True)
-        partial.mkdir()
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir()
         header = {"format": "asrdata-store", "version": FORMAT_VERSION, "split": spec.split}
         header |= {"rows": spec.rows, "shards": shards, **spec.description}
         if spec.chunks is not None:
             header["starts"] = _starts(spec.chunks, shards)
-        write_json(partial / "store.json", header | _copy_tables(spec.tables, partial))
-        publish(partial, folder)
+        write_json(draft / "store.json", header | _copy_tables(spec.tables, draft))
+        publish(draft, folder)
 
 
 def _starts(chunks: np.ndarray, shards: int) -> list[int]:
@@ -132,7 +151,16 @@ def _starts(chunks: np.ndarray, shards: int) -> list[int]:
     return cuts[cuts.searchsorted(np.arange(shards) * len(chunks) // shards, "right") - 1].tolist()
 
 
-def _fill(store: Store, number: int, spec: StoreSpec, compress: bool) -> None:
+def _build_shards(store: Store, spec: StoreSpec, compress: bool, numbers: Sequence[int], report: Report) -> None:
+    for number in numbers:
+        with locked(store.shards[number].with_suffix(".lock"), f"building the store {store.folder.name}"):
+            if store.is_ready(number):
+                report(Done(len(store.rows_of(number)) * spec.row_size))
+            else:
+                _fill(store, number, spec, compress, report)
+
+
+def _fill(store: Store, number: int, spec: StoreSpec, compress: bool, report: Report) -> None:
     shard, records = store.shards[number], store.rows_of(number)
     close_databases()
     kept, is_sound = check_shard(shard, records) if shard.exists() else (set(), True)
@@ -142,7 +170,9 @@ def _fill(store: Store, number: int, spec: StoreSpec, compress: bool) -> None:
     lacking = {record: store.row_of(record) for record in records if not (is_sound and record in kept)}
     missing = {record: row for record, row in lacking.items() if row is not None}
     log.info("Storing %d of the %d records of %s", len(missing), len(records), shard)
-    arrays = zip(missing, spec.produce(list(missing.values())), strict=True)
+    report(Done((len(records) - len(missing)) * spec.row_size))
+    produced = reported(spec.produce(list(missing.values())), [spec.row_size] * len(missing), report)
+    arrays = zip(missing, produced, strict=True)
     write_records(shard, ((record, encode_record(record, array, compress)) for record, array in arrays))
     with replacing(done_file(shard)) as file:
         file.writelines(b"%d\n" % record for record in lacking if record not in missing)

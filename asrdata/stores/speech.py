@@ -16,7 +16,7 @@ from asrdata.errors import DataError
 from asrdata.io import bare, is_url, joined
 from asrdata.io.spool import current_spool
 from asrdata.manifest.corpus import HasRoot
-from asrdata.manifest.freshness import ABSENT, staleness_check
+from asrdata.manifest.freshness import ABSENT, some_files, staleness_check
 from asrdata.manifest.listing import Listing
 from asrdata.manifest.manifest import Manifest
 from asrdata.stores import agreement, version1
@@ -77,7 +77,7 @@ def speech_spec(wanted: StoreRequest, manifest: Manifest, compute: Callable[[int
 
     def produce(rows: Sequence[int]) -> Iterator[np.ndarray]:
         """Each chunk is fetched once, and leaves the spool after its last row."""
-        for index, array in enumerate(map_threads(record, rows, f"Storing {wanted.name}", chunk_size=4)):
+        for index, array in enumerate(map_threads(record, rows, chunk_size=4)):
             is_last = index + 1 == len(rows) or manifest.chunks[rows[index + 1]] != manifest.chunks[rows[index]]
             if is_last and manifest.is_chunked and (location := manifest.location(rows[index])).chunk:
                 current_spool().drop([(location.path, location.chunk)])
@@ -93,6 +93,9 @@ def speech_spec(wanted: StoreRequest, manifest: Manifest, compute: Callable[[int
         produce=produce,
         tables={"manifest": manifest.table.folder, "sources": sources.folder},
         chunks=manifest.chunks if manifest.is_chunked else None,
+        seconds=float(np.nansum(manifest.durations)),
+        inputs=some_files([manifest]),
+        is_remote=bool(manifest.is_chunked or manifest.meta["has_urls"]),
     )
     folder = spec.folder_in(wanted.store_dir)
     sizes = range(len(manifest), len(manifest) + len(wanted.listing.excluded_ids) + 1)

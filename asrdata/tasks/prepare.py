@@ -6,12 +6,14 @@ from typing import Any
 
 from asrdata.config.assemble import build_pipeline, pipeline_without_model
 from asrdata.config.effects import WITHOUT_MODEL
+from asrdata.core.engine import Engine
 from asrdata.corpora.shards import index_share
 from asrdata.errors import ConfigError, DataError
 from asrdata.loading.rows import Split
 from asrdata.manifest.splits import ROLES
 from asrdata.pipelines.pipeline import Pipeline
 from asrdata.runtime.console import aligned
+from asrdata.runtime.engines import open_engine
 from asrdata.runtime.job import Job
 from asrdata.runtime.summary import announce
 from asrdata.stores import LmdbStore
@@ -32,6 +34,7 @@ class Prepare:
     unused_keys = WITHOUT_MODEL - {"engine"}
 
     def run(self, job: Job) -> dict[str, Any]:
+        engine = open_engine(job)
         if (indexed := _index_share(job)) is not None:
             log.info("This job's share of the shards is indexed: %d.", indexed)
             return {"indexed": indexed}
@@ -39,8 +42,10 @@ class Prepare:
         settings = pipeline.stores.settings if pipeline.stores else None
         if settings is None and self.verify:
             raise ConfigError("task.verify checks stores. Set store=lmdb.")
+        if settings:
+            engine.check_shared(settings.folder(pipeline.cache))
         splits = [pipeline.opener.parent(entry) for entry in pipeline.splits.all_entries()]
-        stores = {split.name: self._store(pipeline, split, settings) for split in splits if settings}
+        stores = {split.name: self._store(pipeline, split, settings, engine) for split in splits if settings}
         # Without a training split there may be no tokenizer or statistics, and stores need neither.
         if settings is None or (settings.shard is None and pipeline.splits.entries("train")):
             pipeline.prepare(ROLES)
@@ -49,10 +54,10 @@ class Prepare:
             log.info("%s", aligned({f"store of {name}": store["folder"] for name, store in stores.items()}))
         return {"stores": stores}
 
-    def _store(self, pipeline: Pipeline, split: Split, settings: LmdbStore) -> dict[str, Any]:
+    def _store(self, pipeline: Pipeline, split: Split, settings: LmdbStore, engine: Engine) -> dict[str, Any]:
         assert pipeline.stores
         spec, store_dir = pipeline.stores.spec(split), settings.folder(pipeline.cache)
-        store: Store = build_store(spec, settings, store_dir) if spec else split.copied_store  # type: ignore[attr-defined]
+        store: Store = build_store(spec, settings, store_dir, engine) if spec else split.copied_store  # type: ignore[attr-defined]
         by_shard, has_bad_tables = (damaged_rows(store), not store.has_intact_tables()) if self.verify else ({}, False)
         rows = sorted(row for some in by_shard.values() for row in some)
         if damaged := [*map(split.id, rows), *["the manifest"] * has_bad_tables]:
@@ -64,7 +69,7 @@ class Prepare:
                 raise DataError(f"{found} Remove it with task=stores task.remove={store.folder.name}.")
             log.warning("%s Rebuilding.", found)
             discard_damage(store, by_shard, spec.tables)
-            build_store(spec, settings, store_dir)
+            build_store(spec, settings, store_dir, engine)
         elif self.verify:
             log.info("Every record of %s is intact.", store.folder)
         return {"folder": str(store.folder), "finished": store.finished, "bytes": store.size_bytes, "damaged": damaged}

@@ -1,8 +1,9 @@
 """`task=transcribe`."""
 
+import json
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -52,12 +53,13 @@ class Transcribe:
         self, job: Job, recognizer: Recognizer, splits: list[SpeechSplit], transcriptions: Iterable[Transcription]
     ) -> dict[str, Any]:
         path, maker = job.folder / _FILE_NAME, SegmentRows(splits, job.folder / "audio", recognizer.pipeline.cache)
-        totals, confidences, ends = Counter(utterances=0, cut=0, empty=0), list[float](), dict[str, float]()
+        totals, confidence, ends = Counter(utterances=0, cut=0, empty=0), 0.0, dict[str, float]()
 
         def model_rows() -> Iterator[dict[str, Any]]:
+            nonlocal confidence
             for one in transcriptions:
                 totals.update(utterances=len(one.segments) or 1, cut=int(one.is_cut), empty=int(not one.segments))
-                confidences.extend(segment.confidence for segment in one.segments)
+                confidence += sum(segment.confidence for segment in one.segments)
                 ends[maker.recording(one.split, one.row)] = one.end
                 more = {"model": recognizer.name, "model_labelled": True}
                 if not one.is_cut and (reference := one.split.manifest.texts.text(one.row)):
@@ -65,13 +67,13 @@ class Transcribe:
                 segments = one.segments or [Segment(text="", start=one.start, end=one.end, confidence=0.0)]
                 yield from maker.rows(one.split, one.row, segments, one.is_cut, more)
 
-        rows, corrected = write_keeping_corrections(path, model_rows())
+        corrected = write_keeping_corrections(path, model_rows())
         result = {
             "model": recognizer.name,
             "recordings": len(ends),
             **totals,
             "hours": sum(float(split.manifest.durations.sum()) for split in splits) / 3600,
-            "mean_confidence": sum(confidences) / max(len(confidences), 1),
+            "mean_confidence": confidence / max(totals["utterances"] - totals["empty"], 1),
             "corrected": corrected,
             "transcripts": str(path),
         }
@@ -80,10 +82,9 @@ class Transcribe:
             "The mean confidence is %(mean_confidence).2f.\nThe model-labelled manifest is %(transcripts)s",
             result,
         )
-        if self.format and (corrector := recognizer.pipeline.opener.corrector):
-            texts = corrector.texts(Listing(corpus=ManifestFiles(), split=str(path.absolute())))
-            rows = [row | {"text": texts[row["id"]]} for row in rows if row["id"] in texts]
-        write_formats(job.folder, check_formats(self.format), _recordings(rows, ends, path))
+        corrector = recognizer.pipeline.opener.corrector if self.format else None
+        texts = corrector.texts(Listing(corpus=ManifestFiles(), split=str(path.absolute()))) if corrector else None
+        write_formats(job.folder, check_formats(self.format), _recordings(path, ends, texts))
         offer_manifest(job, path)
         return result
 
@@ -94,15 +95,30 @@ def _claim(folder: Path) -> None:
 
 
 def _recordings(
-    rows: Iterable[dict[str, Any]], ends: dict[str, float], path: Path
+    path: Path, ends: dict[str, float], texts: Mapping[str, str] | None
 ) -> Iterator[tuple[str, list[Segment], float]]:
-    """Yield the segments as the manifest has them, so that corrections reach the subtitles."""
-    grouped, recording = defaultdict[str, list[dict[str, Any]]](list), ""
-    for row in rows:  # one that was added belongs with the row before it
-        grouped[recording := row.get("recording") or recording_of(ends, row["id"]) or recording].append(row)
-    for recording, end in ends.items():
-        try:
-            segments = [segment_of(row, recording) for row in grouped[recording]]
-        except (KeyError, TypeError, ValueError):
-            raise DataError(f"{path}: a row of {recording} has an offset, duration or words without numbers.") from None
-        yield recording, segments, end
+    """Yield the segments as the manifest has them, so that corrections reach the subtitles.
+
+    `texts` are those of the rows that `corpus.corrections` keeps.
+    """
+    runs, recording, position = defaultdict[str, list[range]](list), "", 0  # of bytes, as rows may have been moved
+    with path.open("rb") as file:
+        for line in file:
+            row = json.loads(line)  # one that was added belongs with the row before it
+            own = runs[recording := row.get("recording") or recording_of(ends, row["id"]) or recording]
+            start = own.pop().start if own and own[-1].stop == position else position
+            own.append(range(start, position := position + len(line)))
+        for recording, end in ends.items():
+            segments: list[Segment] = []
+            for run in runs[recording]:
+                file.seek(run.start)
+                rows = list(map(json.loads, file.read(len(run)).splitlines()))
+                if texts is not None:
+                    rows = [row | {"text": texts[row["id"]]} for row in rows if row["id"] in texts]
+                try:
+                    segments += [segment_of(row, recording) for row in rows]
+                except (KeyError, TypeError, ValueError):
+                    raise DataError(
+                        f"{path}: a row of {recording} has an offset, duration or words without numbers."
+                    ) from None
+            yield recording, segments, end

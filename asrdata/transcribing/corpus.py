@@ -14,10 +14,10 @@ import numpy as np
 from asrdata.core.engine import Engine
 from asrdata.core.runner import PartFiles, run_rows
 from asrdata.formats.segments import Segment
+from asrdata.manifest.freshness import some_files
 from asrdata.manifest.manifest import Span
 from asrdata.pipelines.speech.rows import SpeechSplit, subset_split
 from asrdata.transcribing.decoding import decode_splits
-from asrdata.transcribing.keys import some_files
 from asrdata.transcribing.sentences import joined, sentences, trimmed
 from asrdata.transcribing.transcriber import Hypothesis
 from asrdata.transcribing.transcription import Regions, Transcription

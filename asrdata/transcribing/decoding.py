@@ -20,9 +20,10 @@ from asrdata.loading.batch import Source
 from asrdata.loading.loader import EvalLoader
 from asrdata.loading.rows import Rows
 from asrdata.loading.settings import LoaderSettings
+from asrdata.manifest.freshness import some_files
 from asrdata.pipelines.speech.detection import recording_key
 from asrdata.pipelines.speech.rows import SpeechSplit
-from asrdata.transcribing.keys import row_keys, some_files
+from asrdata.transcribing.keys import row_keys
 from asrdata.transcribing.transcriber import Hypothesis
 
 if TYPE_CHECKING:

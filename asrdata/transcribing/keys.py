@@ -11,11 +11,6 @@ from asrdata.manifest.freshness import file_stamps
 from asrdata.manifest.manifest import Manifest
 
 
-def some_files(manifests: Iterable[Manifest]) -> list[str]:
-    """Return a local file of each manifest that has some, for a worker to show that it sees them."""
-    return [file for manifest in manifests for file in manifest.location(0).files() if os.path.exists(file)]  # noqa: PTH110
-
-
 def row_keys(manifest: Manifest, rows: Iterable[int], cache: Cache, *, with_texts: bool = True) -> Iterator[str]:
     """Yield a digest of each row: of its audio, its text and its language, which picks a video's track."""
     urls = list(filter(is_url, manifest.files()))  # asked for together, as one listing gives a thousand

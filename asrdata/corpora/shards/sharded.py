@@ -16,8 +16,10 @@ import xxhash
 
 from asrdata.audio import probe
 from asrdata.core.cache import Cache
+from asrdata.core.engine import Done, Report, Stage
 from asrdata.core.fingerprints import fingerprint
-from asrdata.core.parallel import ThreadPool, map_processes, progress
+from asrdata.core.local import active_engine
+from asrdata.core.parallel import ThreadPool, map_waiting
 from asrdata.corpora.lists.columns import NO_COLUMN, ColumnOptions
 from asrdata.corpora.lists.mismatches import ListCorpus
 from asrdata.corpora.lists.records import RecordReader, by_column, grouping_ids
@@ -107,20 +109,53 @@ class Sharded(ABC):
     def indexed(self, shards: Sequence[str]) -> list[Indexed]:
         """Index the shards that are not yet, several at a time. A kill loses only those under way."""
         stamped = list(zip(shards, _stamps(shards), strict=True))
-        with ThreadPool(_REQUESTS_AT_ONCE) as pool:
+        cache, found = Cache(self.cache_dir), dict[str, Indexed]()
+        new = [shard for shard in stamped if not cache.has("indexes", self._keys(*shard)[1])]
+
+        def keep(result: tuple[Indexed, bytes]) -> None:
+            """A worker on another machine has another cache."""
+            indexed, data = result
+            is_here = indexed.index_file.is_relative_to(cache.root) and indexed.index_file.exists()
+            found[indexed.path] = indexed if is_here else self._index(indexed[:2], data)
+
+        stage = Stage(
+            description="Indexing",
+            work=self._index_all,
+            chunks=new,
+            sizes=[1] * len(new),
+            unit="shards",
+            name=lambda number: new[number][0],
+            inputs=[path for path, _ in new[:1] if not is_url(path)],
+            is_remote=any(map(is_url, shards)),
+            bundle_size=_REQUESTS_AT_ONCE,
+        )
+        active_engine().run(stage, keep)
+        return list(map_waiting(lambda shard: found.get(shard[0]) or self._index(shard), stamped))
+
+    def _index_all(self, stamped: Sequence[tuple[str, Stamp]], report: Report) -> None:
+        """Waiting for a server suits threads, and parsing local files does not."""
+        with ThreadPool(_REQUESTS_AT_ONCE if any(is_url(path) for path, _ in stamped) else 1) as pool:
             try:
-                # Waiting for a server suits threads, and parsing local files needs processes.
-                done = (pool.map if any(map(is_url, shards)) else map_processes)(self._index, stamped)
-                return list(progress(done, "Indexing", total=len(shards), unit=" shards", delay=1))
+                for indexed in pool.map(self._index, stamped):
+                    report(Done(1, (indexed, indexed.index_file.read_bytes())))
             finally:
                 pool.shutdown(cancel_futures=True)
 
-    def _index(self, stamped: tuple[str, Stamp]) -> Indexed:
-        path, known = stamped
+    def _keys(self, path: str, known: Stamp) -> tuple[object, object]:
+        """Return the index's key in `index_dir`, and in the cache."""
         key = [_KEY_VERSION, self.index_kind, self.index_settings(), known]
+        return key, [key, _address(path), None if is_url(path) else Path(path).stat().st_ctime_ns]
+
+    def _index(self, stamped: tuple[str, Stamp], data: bytes | None = None) -> Indexed:
+        """`data` is the index, if a worker has built it."""
+        path, known = stamped
+        key, cached = self._keys(path, known)
         shared = self.index_dir and joined(self.index_dir, _shared_name(path, key))
 
         def write(index: Path) -> None:
+            if data:
+                index.write_bytes(data)
+                return
             with opened(path, known) as file:
                 write_index(index, self.runs(file, path))
 
@@ -130,8 +165,7 @@ class Sharded(ABC):
             built.append(index)
 
         built: list[Path] = []
-        touched = None if is_url(path) else Path(path).stat().st_ctime_ns
-        index = Cache(self.cache_dir).folder("indexes", [key, _address(path), touched], build) / "index.jsonl.gz"
+        index = Cache(self.cache_dir).folder("indexes", cached, build) / "index.jsonl.gz"
         if shared and not built and not is_file(shared):
             publish_index(index, shared)
         return Indexed(path, known, index)

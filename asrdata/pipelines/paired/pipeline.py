@@ -10,7 +10,6 @@ import numpy as np
 from asrdata.batching import Random, Sizes
 from asrdata.core.cache import Cache
 from asrdata.core.fingerprints import fingerprint
-from asrdata.core.parallel import progress
 from asrdata.corpora.toolkits.paired_mat import FilePair, PairedMat
 from asrdata.errors import ConfigError
 from asrdata.loading.rows import Rows, Split
@@ -39,7 +38,7 @@ class PairedSplit(Split):
 
     def read_files(self, rows: Sequence[int]) -> Iterator[np.ndarray]:
         """Yield the pairs of ascending rows, with one pair of files in memory at a time."""
-        by_file = groupby(progress(rows, f"Storing {self.name}"), key=lambda row: self.images[row, 0])
+        by_file = groupby(rows, key=lambda row: self.images[row, 0])
         for file, run in by_file:
             yield from self.files[file].read([self.images[row, 1] for row in run])
 

@@ -1,25 +1,27 @@
 """`task=align`."""
 
+import json
 import logging
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from asrdata.aligning import Aligner
 from asrdata.config.effects import IN_DECODING
-from asrdata.core.outputs import remove_output, write_json_lines
+from asrdata.core.outputs import output_file, remove_output
 from asrdata.errors import DataError, check_range
 from asrdata.formats.segments import Segment
+from asrdata.formats.transcripts import Cue
 from asrdata.formats.transcripts.writing import render, render_cues
 from asrdata.manifest.corpus import TRANSCRIPT_COLUMN
 from asrdata.pipelines.speech.rows import SpeechSplit
 from asrdata.runtime.job import Job, claim
 from asrdata.runtime.recognition import Decoding, open_recordings
 from asrdata.tasks.align.page import Page
-from asrdata.tasks.align.recordings import AlignedRecording, align_recording, with_transcripts
+from asrdata.tasks.align.recordings import align_recording, with_transcripts
 from asrdata.tasks.review.command import offer_manifest
 from asrdata.transcribing.recognizer import Recognizer
 from asrdata.transcribing.transcription import Transcription
@@ -69,9 +71,10 @@ class Align:
         )
         maker = SegmentRows(splits, job.folder / "audio", recognizer.pipeline.cache)
         page, totals, formats = Page(self.shown), Counter[str](), check_formats(self.format)
-        unaligned, subtitles, handed = list[str](), dict[str, Any](), dict[str, AlignedRecording]()
+        unaligned, subtitles, cues = list[str](), dict[str, Any](), list[Cue]()
 
-        def rows() -> Iterator[dict[str, Any]]:
+        def aligned(file: BinaryIO) -> Iterator[tuple[str, Sequence[Segment], float]]:
+            """Write each recording's rows, and yield it for the other formats."""
             for decoded in transcriptions:
                 one = align_recording(maker.recording(decoded.split, decoded.row), decoded, aligner, _tier(job))
                 page.add(one, decoded)
@@ -80,14 +83,24 @@ class Align:
                     subtitles[one.name] = {key: getattr(one.retiming, key) for key in ("offset", "drift", "jumps")}
                 if not (segments := one.alignment.segments):
                     unaligned.append(one.name)
-                elif formats:
-                    handed[one.name] = one
+                    continue
                 is_cut = [(each.start, each.end) for each in segments] != [(one.start, one.end)]
                 more = {"split": decoded.split.name} if splits[1:] else {}
-                for row in maker.rows(decoded.split, decoded.row, segments, is_cut, more) if segments else ():
-                    yield {key: value for key, value in row.items() if key != TRANSCRIPT_COLUMN}
+                for row in maker.rows(decoded.split, decoded.row, segments, is_cut, more):
+                    row.pop(TRANSCRIPT_COLUMN, None)
+                    file.write(json.dumps(row, ensure_ascii=False).encode(errors="backslashreplace") + b"\n")
+                cues[:] = one.cues
+                yield one.name, segments, one.end
 
-        write_json_lines(path := job.folder / _MANIFEST, rows())
+        def rendered(format: str, name: str, segments: Sequence[Segment], end: float) -> str:
+            return (
+                render_cues(format, cues) if cues and format in ("srt", "vtt") else render(format, name, segments, end)
+            )
+
+        remove_output(*(job.folder / name for name in formats))  # an earlier run's recording may no longer align
+        with output_file(path := job.folder / _MANIFEST) as file:
+            write_formats(job.folder, formats, recordings := aligned(file), rendered)
+            deque(recordings, 0)
         result = {
             "model": recognizer.name,
             **{key: totals[key] for key in ("recordings", "utterances", "words_in", "words_out")},
@@ -98,7 +111,6 @@ class Align:
             "segments": str(path),
         }
         page.write(job.folder / _PAGE, recognizer.pipeline, result)
-        _write_files(job.folder, formats, handed)
         if not totals["utterances"]:
             remove_output(path)
             raise DataError(
@@ -113,19 +125,6 @@ class Align:
 
 def _tier(job: Job) -> Any:
     return job.settings.corpus.get("tier")
-
-
-def _write_files(folder: Path, formats: Sequence[str], recordings: dict[str, AlignedRecording]) -> None:
-    """An earlier run's file goes first, as its recording may no longer align."""
-
-    def rendered(format: str, name: str, segments: Sequence[Segment], end: float) -> str:
-        cues = recordings[name].cues
-        return render_cues(format, cues) if cues and format in ("srt", "vtt") else render(format, name, segments, end)
-
-    remove_output(*(folder / name for name in formats))
-    if recordings:
-        files = ((name, one.alignment.segments, one.end) for name, one in recordings.items())
-        write_formats(folder, formats, files, rendered)
 
 
 def _summarise(result: dict[str, Any], page: Path) -> None:

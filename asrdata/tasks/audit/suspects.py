@@ -1,8 +1,11 @@
 """How much a model disagrees with each row's transcript."""
 
+import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any
+
+import numpy as np
 
 from asrdata.io import redacted
 from asrdata.manifest.manifest import Manifest
@@ -47,6 +50,35 @@ class Suspect:
             **{name: value for name, value in times.items() if value >= 0},  # NaN where the row has none
             **_as_manifest_row(manifest, row),
         }
+
+
+class Ranking:
+    """Suspects from the worst down. Their texts wait in `spool`, a temporary file."""
+
+    def __init__(self, found: Iterable[Suspect], spool: IO[bytes]) -> None:
+        self._spool, self._splits = spool, dict[str, SpeechSplit]()
+        entries = np.fromiter(map(self._put, found), [("score", "f8"), ("split", "i4"), ("position", "i8")])
+        by_name = np.argsort(np.argsort(list(self._splits)))
+        self._entries = entries[np.lexsort((entries["position"], by_name[entries["split"]], -entries["score"]))]
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __iter__(self) -> Iterator[Suspect]:
+        for position in self._entries["position"]:
+            self._spool.seek(position)
+            name, *values = json.loads(self._spool.readline())
+            yield Suspect(self._splits[name], *values)
+
+    def count(self, least: float) -> int:
+        """Return how many have this score or more."""
+        return int(np.count_nonzero(self._entries["score"] >= least))
+
+    def _put(self, one: Suspect) -> tuple[float, int, int]:
+        self._splits[one.split.name], position = one.split, self._spool.tell()
+        values = [one.split.name, one.row, one.score, one.reference, one.hypothesis, one.confidence, one.language]
+        self._spool.write(json.dumps(values).encode() + b"\n")
+        return one.score, list(self._splits).index(one.split.name), position
 
 
 def _as_manifest_row(manifest: Manifest, row: int) -> dict[str, Any]:

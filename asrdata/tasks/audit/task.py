@@ -4,8 +4,9 @@ import logging
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 from asrdata.config.effects import IN_DECODING
@@ -20,7 +21,7 @@ from asrdata.runtime.job import Job, claim
 from asrdata.runtime.recognition import Decoding
 from asrdata.runtime.scoring import build_scoring
 from asrdata.scoring import Scoring
-from asrdata.tasks.audit.suspects import Suspect, suspects
+from asrdata.tasks.audit.suspects import Ranking, suspects
 from asrdata.tasks.review.command import offer_scores
 from asrdata.transcribing.recognizer import Recognizer
 from asrdata.transcribing.transcription import Transcription
@@ -68,11 +69,12 @@ class Audit:
         scoring = build_scoring(job.settings, pipeline)
         # A model that writes no capitals or commas does not disagree with a transcript that has them.
         scoring = replace(scoring, normalizer="plain") if scoring.normalizer == "none" else scoring
-        ranked = sorted(suspects(decoded, pipeline, scoring), key=lambda one: (-one.score, one.split.name, one.row))
+        spool = job.cleanups.enter_context(TemporaryFile(dir=job.folder))  # noqa: SIM115
+        ranked = Ranking(suspects(decoded, pipeline, scoring), spool)
         records = (one.record(scoring) | {"model": recognizer.name} for one in ranked)
         write_json_lines(job.folder / "suspects.jsonl", records)
         self._write_page(job.folder, recognizer, scoring, ranked)
-        for one in ranked[:_PRINTED]:
+        for one in islice(ranked, _PRINTED):
             log.info("%.3f  %s", one.score, one.split.id(one.row))
         log.info("Ranked %d rows in suspects.jsonl. Listen to the worst in %s", len(ranked), job.folder / "audit.html")
         offer_scores(job, job.folder / "suspects.jsonl", chosen_entries(job.settings, pipeline.splits))
@@ -81,29 +83,29 @@ class Audit:
         result = {"model": recognizer.name, "utterances": len(ranked), "untranscribed": untranscribed}
         return result | self._exclude(job, pipeline.splits, ranked)
 
-    def _exclude(self, job: Job, splits: Splits, ranked: list[Suspect]) -> dict[str, Any]:
+    def _exclude(self, job: Job, splits: Splits, ranked: Ranking) -> dict[str, Any]:
         path = job.folder / "exclude.txt"
         if self.threshold is None:
             log.info("task.threshold=SCORE lists the rows from that score up, for corpus.exclude.")
             return {}
         trained = set(map(splits.name, splits.entries("train")))
         scored = set(map(splits.name, splits.distinct(("dev", "test")))) - trained
-        over = [one for one in ranked if one.score >= self.threshold]
-        ids = [one.split.id(one.row) for one in over if one.split.name not in scored]
+        over = ranked.count(self.threshold)
+        ids = [one.split.id(one.row) for one in islice(ranked, over) if one.split.name not in scored]
         splits.exclusions.write(path, training=ids)
         advice = f" To train without them: {typed('corpus.exclude', path)}" if 0 < len(ids) < len(ranked) else ""
-        log.info("%d of the %d rows score %g or more.%s", len(over), len(ranked), self.threshold, advice)
-        if len(over) > len(ids):
-            log.info("%d of them are dev or test rows, which exclude.txt spares: correct those.", len(over) - len(ids))
+        log.info("%d of the %d rows score %g or more.%s", over, len(ranked), self.threshold, advice)
+        if over > len(ids):
+            log.info("%d of them are dev or test rows, which exclude.txt spares: correct those.", over - len(ids))
         return {"threshold": self.threshold, "excluded": len(ids), "exclude": str(path)}
 
-    def _write_page(self, folder: Path, recognizer: Recognizer, scoring: Scoring, ranked: list[Suspect]) -> None:
+    def _write_page(self, folder: Path, recognizer: Recognizer, scoring: Scoring, ranked: Ranking) -> None:
         worst = []
-        for one in (one for one in ranked[: self.shown] if one.score):
+        for one in (one for one in islice(ranked, self.shown) if one.score):
             steps = scoring.align(one.reference, one.hypothesis, one.language)
             sound = playable(recognizer.pipeline, one.split, one.row)
             worst.append(one.record(scoring) | {"steps": steps, "sound": sound})
         thresholds = sorted({*_THRESHOLDS, self.threshold or _THRESHOLDS[0]}, reverse=True)
-        counts = {least: sum(one.score >= least for one in ranked) for least in thresholds}
+        counts = {least: ranked.count(least) for least in thresholds}
         values = {"model": recognizer.name, "total": len(ranked), "threshold": self.threshold}
         write_page(folder / "audit.html", "tasks/audit/audit.html", worst=worst, counts=counts, **values)

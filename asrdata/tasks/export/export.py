@@ -7,23 +7,25 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 
 from asrdata.core.cache import Cache
 from asrdata.core.disk import full_disk, locked, sync
+from asrdata.core.engine import Done, Engine, Report, Stage, reported
 from asrdata.core.fingerprints import fingerprint
 from asrdata.core.outputs import move_outputs
 from asrdata.core.parallel import map_threads
 from asrdata.core.seeding import Stream, hash_text
 from asrdata.errors import ConfigError, DataError
 from asrdata.io import bare
+from asrdata.manifest.freshness import some_files
 from asrdata.manifest.manifest import Manifest
 from asrdata.manifest.words import WORDS
 from asrdata.stores.decoding import DECODING_VERSION, decodes_as_before
-from asrdata.tasks.export.formats import Format, Item, Stage
+from asrdata.tasks.export.formats import Format, Item, Staging
 from asrdata.tasks.export.state import WORK, State, read_state, state_path
 
 log = logging.getLogger(__name__)
@@ -100,15 +102,24 @@ class SplitExport:
             return [folder / joined] if os.path.lexists(folder / joined) else []
         return sorted((folder / first.parent).glob(f"{self.name}-{'[0-9]' * 5}-of-*{first.suffix}"))
 
-    def write(self, share: int | None) -> None:
-        """Write the files that are lacking, of one share or of all."""
+    def lacking(self, share: int | None) -> list[int]:
+        """Return the numbers of the files that are yet to be written, of one share or of all."""
         numbers = range(len(self.files))
-        for number in numbers if share is None else run_of(numbers, share, self.shares):
-            path = self.format.folder / self.files[number]
-            if not self._has(path):
-                with self._lock(path):
-                    if not self._has(path):
-                        self._write_file(path, number)
+        own = numbers if share is None else run_of(numbers, share, self.shares)
+        return [number for number in own if not self._has(self.format.folder / self.files[number])]
+
+    def seconds(self, number: int) -> float:
+        return float(self.manifest.durations[run_of(self._order, number, len(self.files))].sum())
+
+    def write(self, number: int, report: Report) -> None:
+        """Write a file, unless another job has."""
+        with self._lock(path := self.format.folder / self.files[number]):
+            if self._has(path):
+                report(Done(self.seconds(number)))
+            else:
+                self._write_file(path, number, report)
+
+    def finish(self) -> None:
         if self.format.joined(self.name) and not self.finished:
             self._join(self.results[0], [self.format.folder / name for name in self.files])
 
@@ -122,12 +133,12 @@ class SplitExport:
     def _has(self, path: Path) -> bool:
         return path.exists() or bool(self.format.joined(self.name) and self.finished)
 
-    def _write_file(self, path: Path, number: int) -> None:
+    def _write_file(self, path: Path, number: int, report: Report) -> None:
         rows = run_of(self._order, number, len(self.files))
         label = f"Exporting {self.name}, file {number + 1:,} of {len(self.files):,}"
-        items = map_threads(self._item, rows, label, chunk_size=4)
+        items = map_threads(self._item, rows, chunk_size=4)
         with self._staging(path) as stage, closing(items), stage(path).open("wb") as file:
-            self.format.write(file, items, stage)
+            self.format.write(file, reported(items, self.manifest.durations[rows], report), stage)
         log.info("%s: %s utterances written.", label, f"{len(rows):,}")
 
     def _item(self, row: int) -> Item:
@@ -146,7 +157,7 @@ class SplitExport:
                             shutil.copyfileobj(source, file)
 
     @contextmanager
-    def _staging(self, last: Path, spent: Sequence[Path] = ()) -> Iterator[Stage]:
+    def _staging(self, last: Path, spent: Sequence[Path] = ()) -> Iterator[Staging]:
         """Files are written aside, and move in only if the folder is still this export's. `last` marks them done."""
         folder = self.state_path.with_suffix(".staged") / f"{self.key}-{last.name}"
         staged: dict[Path, Path] = {}
@@ -176,6 +187,30 @@ class SplitExport:
         if self.format.is_shuffled:
             return shuffled(self.manifest, self.seed, self.window_bytes)
         return np.arange(len(self.manifest))
+
+
+def write_all(exports: Sequence[SplitExport], share: int | None, engine: Engine) -> None:
+    """Write the files that are lacking, of one share or of all. Each is a chunk."""
+    files = [(index, number) for index, export in enumerate(exports) for number in export.lacking(share)]
+    manifests = [export.manifest for export in exports]
+    stage = Stage(
+        description="Exporting",
+        work=partial(_write, exports),
+        chunks=files,
+        sizes=[exports[index].seconds(number) for index, number in files],
+        name=lambda chunk: exports[files[chunk][0]].files[files[chunk][1]],
+        folder=exports[0].format.folder / WORK,
+        inputs=some_files(manifests),
+        is_remote=any(map(is_fetched, manifests)),
+    )
+    engine.run(stage)
+    for export in exports:
+        export.finish()
+
+
+def _write(exports: Sequence[SplitExport], files: Sequence[tuple[int, int]], report: Report) -> None:
+    for index, number in files:
+        exports[index].write(number, report)
 
 
 def folder_lock(folder: Path) -> AbstractContextManager[None]:
@@ -209,7 +244,7 @@ def shuffled(manifest: Manifest, seed: int, window_bytes: int) -> np.ndarray:
     if not is_fetched(manifest):
         return stream.permutation(len(manifest))
     chunks = manifest.chunks
-    are_first = np.where(chunks < 0, manifest.table.array("is_first_of_file"), np.diff(chunks, prepend=-1) != 0)
+    are_first = np.where(chunks < 0, manifest.is_first_of_file, np.diff(chunks, prepend=-1) != 0)
     are_first[0] = True
     groups = np.cumsum(are_first) - 1
     sizes = np.bincount(groups, manifest.durations * _BYTES_PER_SECOND)

@@ -64,7 +64,7 @@ def file_stem(name: str) -> str:
     return name if safe == name else f"{safe}-{fingerprint(name)}"
 
 
-Stage = Callable[[Path], Path]  # from a file's path in the export to where it is to be written first
+Staging = Callable[[Path], Path]  # from a file's path in the export to where it is to be written first
 
 
 class Item(NamedTuple):
@@ -87,7 +87,7 @@ class Format(ABC):
     def files(self, split: str, count: int) -> list[str]: ...
 
     @abstractmethod
-    def write(self, file: BinaryIO, items: Iterable[Item], stage: Stage) -> None: ...
+    def write(self, file: BinaryIO, items: Iterable[Item], stage: Staging) -> None: ...
 
     def item(self, split: str, manifest: Manifest, row: int) -> Item:
         """Any thread may call this."""
@@ -124,7 +124,7 @@ class Tars(Format):
     def files(self, split: str, count: int) -> list[str]:
         return [f"{split}-{number:05}-of-{count:05}.tar" for number in range(count)]
 
-    def write(self, file: BinaryIO, items: Iterable[Item], stage: Stage) -> None:
+    def write(self, file: BinaryIO, items: Iterable[Item], stage: Staging) -> None:
         with tarfile.open(fileobj=file, mode="w") as tar:
             for record, recording in items:
                 assert recording
@@ -162,7 +162,7 @@ class NemoManifest(Format):
         record = self._renamed(self.columns.record(manifest, row, recording.seconds))
         return Item({"audio_filepath": str(path)} | record, recording)
 
-    def write(self, file: BinaryIO, items: Iterable[Item], stage: Stage) -> None:
+    def write(self, file: BinaryIO, items: Iterable[Item], stage: Staging) -> None:
         for record, recording in items:
             if recording:
                 stage(Path(record["audio_filepath"])).write_bytes(recording.data)

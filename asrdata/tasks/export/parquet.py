@@ -14,7 +14,7 @@ from asrdata.core.outputs import adopt, changed_files, write_lines
 from asrdata.core.parallel import chunks
 from asrdata.errors import ConfigError, import_extra
 from asrdata.manifest.words import with_shifted_words
-from asrdata.tasks.export.formats import Format, Item, Stage, file_stem
+from asrdata.tasks.export.formats import Format, Item, Staging, file_stem
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ class ParquetFiles(Format):
     def settings(self) -> object:
         return str(self._types)
 
-    def write(self, file: BinaryIO, items: Iterable[Item], stage: Stage) -> None:
+    def write(self, file: BinaryIO, items: Iterable[Item], stage: Staging) -> None:
         arrow, parquet = (import_extra(name, "shards") for name in ("pyarrow", "pyarrow.parquet"))
         audio = arrow.struct({"bytes": arrow.binary(), "path": arrow.string()})
         types = {"id": arrow.string(), "audio": audio, "text": arrow.string(), "duration": arrow.float64()}

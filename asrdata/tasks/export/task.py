@@ -16,10 +16,11 @@ from asrdata.manifest.freshness import staleness_check
 from asrdata.manifest.splits import ROLES, Splits
 from asrdata.pipelines.speech.pipeline import SpeechPipeline
 from asrdata.runtime.console import aligned
+from asrdata.runtime.engines import open_engine
 from asrdata.runtime.job import Job
 from asrdata.stores.sources import stamps_of
 from asrdata.tasks.export.claiming import claim
-from asrdata.tasks.export.export import WINDOW_BYTES, SplitExport, folder_lock, writing
+from asrdata.tasks.export.export import WINDOW_BYTES, SplitExport, folder_lock, write_all, writing
 from asrdata.tasks.export.formats import ExportColumns, NemoManifest, Tars
 from asrdata.tasks.export.parquet import ParquetFiles
 from asrdata.text.none import NoTokenizer
@@ -65,11 +66,12 @@ class Export:
                 )
             log.warning("No effect on an export: %s.", ", ".join(idle))
         folder = Path(str(self.dir)).expanduser().absolute()
+        engine = open_engine(job)
+        engine.check_shared(folder)
         exports = self._exports(pipeline, folder)
         with writing(folder):
             claim(exports, self.overwrite, partial(_inputs, pipeline))
-            for export in exports:
-                export.write(self.shard)
+            write_all(exports, self.shard, engine)
             with folder_lock(folder):
                 results = {export.name: _result(export) for export in exports}
         lines = {name: _words(result) for name, result in results.items()}

@@ -37,9 +37,9 @@ def write_formats(
 
     A file that the user has edited stays as it is. Return how many do.
     """
-    taken, kept = set[str](), []
+    taken, kept, has_files = set[str](), [], False
     for recording, segments, seconds in recordings if formats else ():
-        stem = _stem(recording, taken)
+        stem, has_files = _stem(recording, taken), True
         for name in formats:
             path, text = folder / name / f"{stem}{SUFFIXES[name]}", render(name, recording, segments, seconds)
             try:
@@ -51,7 +51,7 @@ def write_formats(
         log.info(
             "Kept %d file(s) that you wrote or edited, such as %s. Delete one to have it written.", len(kept), kept[0]
         )
-    if formats:
+    if has_files:
         log.info("Each recording has a file in %s", ", ".join(f"{name}/" for name in formats))
     return len(kept)
 

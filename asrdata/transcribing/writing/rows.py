@@ -52,6 +52,8 @@ class SegmentRows:
         audio = self._audio(manifest.location(row))
         extra = {key: value for key, value in manifest.columns(row).items() if column_key(key) not in _RESERVED_COLUMNS}
         ids = segment_ids(recording, len(segments), self._taken) if is_cut else [recording]
+        # Another recording can come to the same ids only by those that had to have a dash added.
+        self._taken.difference_update(name for name in ids if is_cut and "--" not in name)
         for name, segment in zip(ids, segments, strict=True):
             channel = manifest.channels.item(row) if segment.channel is None else segment.channel
             speaker = f"{recording} {segment.speaker}" if _ANONYMOUS.fullmatch(segment.speaker) else segment.speaker

@@ -1,0 +1,91 @@
+"""Joining a Ray cluster, or starting one that only this process can use and that sends nothing anywhere."""
+
+import logging
+import os
+import secrets
+import signal
+import socket
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from importlib import import_module
+from typing import Any
+from unittest.mock import patch
+
+from asrdata.errors import ConfigError, import_extra
+
+_CONNECT_SECONDS = 10
+_LONGEST_TEMP_DIR = 20  # characters, as Ray's sockets lie deep in it and a socket's path has at most 107
+_WORKER_VARIABLES = {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}
+
+
+@contextmanager
+def joined_cluster(address: str) -> Iterator[Any]:
+    """Give the module `ray`, connected to `auto` or `HOST:PORT`."""
+    if address != "auto":
+        _check_reachable(address)
+    with _initialised(address=address) as ray:
+        yield ray
+
+
+@contextmanager
+def private_cluster(cores: int) -> Iterator[Any]:
+    """Give the module `ray`, with a node that listens only on the loopback, and there asks for a token."""
+    variables = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    variables |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": _token()}
+    parent = None if len(tempfile.gettempdir()) <= _LONGEST_TEMP_DIR else "/tmp"
+    with ExitStack() as stack:
+        stack.enter_context(patch.dict(os.environ, variables))
+        import_extra("ray", "ray")
+        stack.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))  # if imported before
+        stack.enter_context(without_api_server())
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="ray", dir=parent, ignore_cleanup_errors=True))
+        yield stack.enter_context(
+            _initialised(address="local", num_cpus=cores, include_dashboard=False, _temp_dir=folder)
+        )
+
+
+def without_api_server() -> Any:
+    """Ray has no switch for it. Even with no dashboard and no usage reports, it asks the clouds' metadata addresses."""
+    return patch.object(import_module("ray._private.node").Node, "start_api_server", lambda *_, **__: None)
+
+
+@cache
+def _token() -> str:
+    """One for all the jobs of a sweep, as Ray reads it once in a process."""
+    return secrets.token_hex(32)
+
+
+@contextmanager
+def _initialised(**options: Any) -> Iterator[Any]:
+    if (ray := import_extra("ray", "ray")).is_initialized():
+        raise ConfigError("This process is connected to Ray already. Leave out Hydra's Ray launcher, or engine=ray.")
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        quiet = {"log_to_driver": False, "logging_level": logging.ERROR}
+        ray.init(**options, **quiet, runtime_env={"env_vars": _WORKER_VARIABLES})
+    except ConnectionError as error:
+        raise ConfigError(f"engine.address={options['address']}: {str(error).splitlines()[0]}") from None
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)  # Ray's own would end a job that is to be requeued
+    try:
+        yield ray
+    finally:
+        ray.shutdown()
+
+
+def _check_reachable(address: str) -> None:
+    """Ray would try for minutes."""
+    host, _, port = address.rpartition(":")
+    if "://" in address or not (host and port.isdecimal() and int(port) < 65536):
+        raise ConfigError("engine.address must be auto or HOST:PORT, as `ray start` prints it.")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
+    except OSError as error:
+        raise ConfigError(
+            f"engine.address={address} does not answer ({error.strerror or error}). Start the cluster, or leave the "
+            "address out to start Ray on this machine."
+        ) from None
