@@ -53,6 +53,18 @@ def align(model, decoded, tmp_path):
     return run
 
 
+def test_two_workers_write_the_same_files_as_one(align, decoded, tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # so that they are forked, with this model
+    seen, texts = [], {f"talk{n}.txt": " ".join([ONE, TWO, THREE][n:]) for n in range(3)}
+    for workers in (2, 1):
+        result = align(texts, "task.format=ctm", "batching.eval_batch_size=1", f"engine.workers={workers}")
+        assert result["utterances"] == 6 and len(decoded) == 3 * (workers == 1)
+        paths = [*(out := tmp_path / "out").glob("ctm/*.ctm"), out / "segments.jsonl", out / "align.html"]
+        seen.append({path: path.read_bytes() for path in paths})
+        shutil.rmtree(out)
+    assert seen[0] == seen[1]
+
+
 def test_a_folder_becomes_a_manifest_and_a_page(align, tmp_path):
     minutes = f"<b>Minutes</b>\n[00:01] Ann: {ONE}\n[00:05] Bob: {TWO} <script>\n{OTHER} {THREE}"
     files = {f"talk{n}.txt": minutes for n in range(4)} | {"wrong.txt": f"{OTHER} <img src=x>" * 3, "none.txt": " "}

@@ -205,14 +205,10 @@ def test_decoding_tasks_write_the_same_files_on_two_workers_of_which_one_dies(mo
     driver = os.getpid()
     monkeypatch.setattr(Ctc, "transcribe", noting)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    monkeypatch.setattr(Ctc, "window_seconds", 3, raising=False)
     written = both("transcribe", "task.max_seconds=3", "task.format=[txt,srt]")
     assert (tmp_path / "died").exists()
     for number in range(4):
         (root / f"talk{number}.txt").write_bytes(written[Path(f"txt/talk{number}.txt")])
-    assert both("align", "task.format=ctm", "task.min_confidence=0", "batching.eval_batch_size=1")[
-        Path("ctm/talk3.ctm")
-    ]
     assert len(both("audit", "batching.eval_batch_size=1")[Path("suspects.jsonl")].splitlines()) == 4
 
 

@@ -38,6 +38,7 @@ from asrdata.runtime.signals import Signals
 from asrdata.runtime.summary import announce
 from asrdata.runtime.trainer import build_trainer, connect, requeue_signal
 from asrdata.transcribing import Transcriber
+from asrdata.transcribing.precision import tensor_digest
 from asrdata.transcribing.recognizer import Recognizer
 from asrdata.transcribing.transcription import Transcription
 
@@ -220,7 +221,7 @@ def _digest(recognizer: Recognizer, settings: Settings) -> str:
     tensors = (value for value in recognizer.model.state_dict().values() if isinstance(value, torch.Tensor))
     if not settings.ckpt_path:  # a vector that only training uses may be drawn anew at each load
         tensors = (tensor for tensor in tensors if tensor.ndim > 1)
-    weights = [fingerprint(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy()) for tensor in tensors]
+    weights = list(map(tensor_digest, tensors))
     options = [dict(settings.recipe), settings.trainer["precision"], recognizer.pipeline.saved_inputs()]
     terms = getattr(recognizer.model, "terms", ())  # their file may have been edited
     return fingerprint([weights, options, terms, recognizer.pipeline.builder.degradation])
