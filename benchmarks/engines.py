@@ -96,6 +96,7 @@ def nodes() -> None:
     subprocess.Popen([*serve, "--config", os.devnull])
     os.environ.update(AWS_ACCESS_KEY_ID="dummy", AWS_SECRET_ACCESS_KEY="dummy", AWS_EC2_METADATA_DISABLED="true")
     os.environ.update(AWS_ENDPOINT_URL=f"http://{HEAD}:9000", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+    os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=os.urandom(32).hex())
     shell(*RAY_START, "--head", f"--node-ip-address={HEAD}", "--include-dashboard=false", f"--temp-dir={Path.cwd()}")
 
     ray, rows = ["engine=ray", f"engine.address={HEAD}:6379"], []

@@ -245,7 +245,7 @@ def on_ray(folder, *arguments):
         pytest.skip("No network namespace can be made here.")
     variables = {"PYTHONPATH": f"{PROGRAMS}:{ROOT / 'tests'}", "RAY_USAGE_STATS_ENABLED": "0"}
     if arguments[0] == "cluster":  # or its nodes would look for a route to the internet, to learn their address
-        variables["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+        variables |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "0" * 64}
     command = [*ISOLATED, sys.executable, PROGRAMS / "on_ray.py", *arguments]
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "timeout": 500}
     done = subprocess.run(command, cwd=folder, env=os.environ | variables, **options)

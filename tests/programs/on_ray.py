@@ -45,8 +45,9 @@ def private():
     seen = {"squares": squares(engine, "lost", fatal=7), "bad": error_of(lambda: squares(engine, "bad", bad=3))}
     seen["fatal"] = error_of(lambda: squares(engine, "fatal", count=1, fatal=0, always=True))
     seen["listening"] = sorted({one.laddr.ip for one in psutil.net_connections("inet") if one.status == "LISTEN"})
-    seen["commands"] = [" ".join(child.cmdline()) for child in psutil.Process().children(recursive=True)]
-    outside = {name: value for name, value in os.environ.items() if not name.startswith("RAY_AUTH")}
+    seen["commands"] = [process.info["cmdline"] for process in psutil.process_iter(["cmdline"])]
+    outside = {name: value for name, value in os.environ.items() if name != "RAY_AUTH_TOKEN"}
+    outside["RAY_AUTH_MODE"] = "disabled"
     address = sys.modules["ray"].get_runtime_context().gcs_address
     command = [sys.executable, "-c", STRANGER, address]
     seen["stranger"] = subprocess.run(command, env=outside, capture_output=True, text=True, timeout=120).stderr
