@@ -13,9 +13,11 @@ from asrdata.datamodules import SpeechDataModule
 from asrdata.errors import ConfigError, check_range, import_extra
 from asrdata.models.family import ModelFamily
 from asrdata.models.hub import load_pretrained, quietly
+from asrdata.pipelines.speech.batch import SpeechBatch
 from asrdata.recipes.base import Recipe
 from asrdata.text import Tokenizer
 from asrdata.transcribing.precision import ComputeType
+from asrdata.transcribing.pretrained import row_losses
 from asrdata.transcribing.saving import save_pretrained
 
 _LORA_LEARNING_RATE = 1e-3
@@ -92,10 +94,14 @@ class PretrainedRecipe(Recipe):
         self._is_tuned, self._for_inference = True, None
         return super().load_state_dict(*arguments, **options)
 
-    def training_step(self, batch: Any, batch_idx: int) -> torch.Tensor:
-        self._is_tuned, self._for_inference = True, None
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        super().on_train_batch_start(batch, batch_idx)
         np.random.seed(torch.initial_seed() % 2**32)  # some models draw their masks from NumPy's global generator
-        return super().training_step(batch, batch_idx)
+
+    def loss(self, batch: SpeechBatch) -> torch.Tensor:
+        self._is_tuned, self._for_inference = True, None
+        losses, counts = row_losses(self.model, batch, self.tokenizer)
+        return losses.sum() / counts.sum().clamp_min(1)
 
     def export(self, folder: Path) -> None:
         """Save a folder for `transformers.pipeline`."""

@@ -69,6 +69,8 @@ class PretrainedCtc(PretrainedRecipe, CtcRecipe):
 
     def transcribe(self, batch: SpeechBatch) -> list[Hypothesis]:
         self._check_trained()
+        for language in set(batch.languages) if isinstance(self.tokenizer, HuggingFaceTokenizer) else ():
+            self.tokenizer.check_language(language)
         if self._for_inference is None or self._for_inference.device != self.device:
             self._for_inference = FastModule(self.merged(), self.compute_type)
         logits, lengths = ctc_logits(self.model, batch.features, batch.feature_lengths, self._for_inference)

@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
-from torch import Tensor
 from torchmetrics import Metric
 
 from asrdata.errors import ConfigError, check_range
@@ -25,8 +24,7 @@ from asrdata.transcribing.whisper_terms import TERM_BONUS
 class Seq2Seq(PretrainedRecipe):
     """Fine-tunes an encoder-decoder such as Moonshine or Speech2Text, and decodes with transformers' `generate`."""
 
-    family_class: Any = Seq2SeqFamily
-    family: ModelFamily
+    family_class: ClassVar[type[ModelFamily]] = Seq2SeqFamily
 
     def __init__(
         self,
@@ -40,7 +38,7 @@ class Seq2Seq(PretrainedRecipe):
         check_range("recipe.beams", beams, 1)
         super().__init__(**common)
         name, labels = self.family.name, tokenizer.prompt_format
-        if labels is None or type(labels) is not self.family.prompt_class:
+        if labels is None or getattr(tokenizer, "family", None) is not type(self.family):
             raise ConfigError(f"The decoder of {name} needs its own tokenizer. Use experiment=pretrained, with that.")
         self.tokenizer, self.labels, self.beams = tokenizer, labels, beams
         self.terms = read_terms(terms)
@@ -48,10 +46,6 @@ class Seq2Seq(PretrainedRecipe):
         model, _ = load_model("AutoModelForSpeechSeq2Seq", name, tokenizer.vocab_size)
         model.generation_config.update(num_beams=beams, max_length=labels.token_limit)
         self.adopt(model, model.get_encoder() if freeze_encoder else None)
-
-    def loss(self, batch: SpeechBatch) -> Tensor:
-        losses, counts = row_losses(self.model, batch, self.tokenizer)
-        return losses.sum() / counts.sum()
 
     def new_metric(self, split: str | None) -> Metric:
         return ErrorRate(split)

@@ -1,6 +1,7 @@
 """What `experiment=pretrained` promises for every family, each as a tiny random model with its real processor."""
 
 import socket
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -57,12 +58,8 @@ def samples_of(corpus, name):
     return soundfile.read(corpus / f"{name}.wav", dtype="float32")[0]
 
 
-def assert_folder_says_the_same(folder, corpus):
-    transcribe = transformers.pipeline("automatic-speech-recognition", str(folder / "model"))
-    rows = read_jsonl(folder / "hypotheses.jsonl")
-    said = [" ".join(transcribe(samples_of(corpus, row["id"]))["text"].split()) for row in rows]
-    assert said == [row.get("raw_hypothesis", row["hypothesis"]) for row in rows] and len(said) == 3 and any(said)
-    return transcribe.model
+def decoded(folder):
+    return {row["id"]: row.get("raw_hypothesis", row["hypothesis"]) for row in read_jsonl(folder / "hypotheses.jsonl")}
 
 
 @each_family
@@ -86,6 +83,8 @@ def test_inputs_and_losses_are_those_of_transformers_in_any_batch(models, common
             loss = model(**theirs, labels=labels).loss * (1 if recipe.family.is_ctc else counts[row])
             torch.testing.assert_close(losses[row], loss, rtol=1e-4, atol=0)
     assert len(set(batch.feature_lengths.tolist())) == 3
+    click = replace(batch, features=batch.features[:, : 3000 if family == "whisper" else 1])
+    assert len(hypotheses(model, replace(click, feature_lengths=torch.ones(3, dtype=int)), data.tokenizer)) == 3
     batch = next(iter(data.train_dataloader()))
     written = [*map(data.tokenizer.decode, batch.tokens)], batch.texts
     assert len({tuple(text.lower().replace(".", "") for text in texts) for texts in written}) == 1
@@ -114,7 +113,7 @@ def test_the_loss_falls_and_all_that_is_trained_gets_a_gradient(models, common, 
 
 @pytest.fixture(scope="module")
 def on_two_ranks(models, common, tmp_path_factory):
-    """One sweep, from shards through a store, with augmentation. A rank's second step needs all of its gradients."""
+    """One sweep with LoRA, from shards through a store, with augmentation. A rank's second step needs all of its gradients."""
     folder = tmp_path_factory.mktemp("ranks")
     shards = folder / "shards"
     job(folder / "export", "task=export", "task.format=webdataset", f"task.dir={shards}", *common[1:5])
@@ -124,36 +123,35 @@ def on_two_ranks(models, common, tmp_path_factory):
         probe.bind(("127.0.0.1", 0))
         launcher = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={probe.getsockname()[1]}"]
     sweep = ["-m", f"recipe.pretrained={','.join(map(str, models.values()))}", f"hydra.sweep.dir={folder}/runs"]
-    options = [common[0], *data, *common[5:], *DDP, "trainer.devices=2", "batching.pack=false", *sweep[1:]]
+    training = ["trainer.devices=2", "batching.pack=false", "recipe.lora_rank=2", "recipe.learning_rate=0.02"]
+    options = [common[0], *data, *common[5:], *DDP, *training, *sweep[1:]]
     run("-m", "torch.distributed.run", *launcher, "-m", "asrdata", sweep[0], *options, cwd=folder, extras=True)
     return {family: folder / f"runs/{number}" for number, family in enumerate(models)}
 
 
 @each_family
-def test_two_ranks_train_and_leave_a_folder_that_gives_their_hypotheses(on_two_ranks, corpus, family):
-    assert result_of(on_two_ranks[family])["final_step"] == 2
-    assert_folder_says_the_same(on_two_ranks[family], corpus)
+def test_two_ranks_leave_a_folder_that_gives_their_hypotheses(on_two_ranks, common, corpus, family):
+    folder = on_two_ranks[family]
+    transcribe, said = transformers.pipeline("automatic-speech-recognition", str(folder / "model")), decoded(folder)
+    assert result_of(folder)["final_step"] == 2 and len(said) == 3 and any(said.values())
+    assert {name: " ".join(transcribe(samples_of(corpus, name))["text"].split()) for name in said} == said
+    data, recipe = built(*common, f"recipe.pretrained={folder}/model", "batching.eval_batch_size=3")
+    (batch,) = data.val_dataloader()
+    with torch.no_grad():
+        assert recipe.eval().evaluate(batch) == ([said[name] for name in batch.ids],)
+    assert hypotheses(transcribe.model, batch, data.tokenizer) == [said[name] for name in batch.ids]
 
 
 @each_family
-def test_a_lora_run_is_saved_scored_and_used_to_transcribe_align_and_audit(models, common, corpus, tmp_path, family):
-    lora = ["recipe.lora_rank=2", "recipe.learning_rate=0.02", "augment=full"]
-    trained = job(tmp_path, *common, f"recipe.pretrained={models[family]}", *lora)
-    merged, said = assert_folder_says_the_same(tmp_path, corpus), read_jsonl(tmp_path / "hypotheses.jsonl")
-    again = [*common, f"recipe.pretrained={tmp_path}/model", "corpus.train=[]"]
-    assert job(tmp_path / "eval", "task=eval", *again)["splits"] == trained["splits"]
-    data = asrdata.load(*again, "batching.eval_batch_size=3")
-    texts = [text for batch in data.val_dataloader() for text in hypotheses(merged, batch, data.tokenizer)]
-    assert sorted(texts) == sorted(row.get("raw_hypothesis", row["hypothesis"]) for row in said)
-
-    checkpoint = [f"ckpt_path={tmp_path}/checkpoints/last.ckpt", "recipe.compute_type=float32", *common[7:9]]
-    recognizer = asrdata.load_recognizer(*checkpoint, "task.vad=false")
-    row = max(said, key=lambda row: len(row["hypothesis"]))
-    (segment,) = recognizer.transcribe(path := corpus / f"{row['id']}.wav")
+def test_a_checkpoint_transcribes_aligns_and_audits(on_two_ranks, common, corpus, tmp_path, family):
+    checkpoint = [f"ckpt_path={on_two_ranks[family]}/checkpoints/last.ckpt", *common[7:9]]
+    recognizer = asrdata.load_recognizer(*checkpoint, "recipe.compute_type=float32", "task.vad=false")
+    name, whole = max(decoded(on_two_ranks[family]).items(), key=lambda item: len(item[1]))
+    (segment,) = recognizer.transcribe(path := corpus / f"{name}.wav")
     times = [time for word in segment.words for time in (word.start, word.end)]
     assert times == sorted(times) and 0 <= times[0] < times[-1] <= segment.end and 0 < segment.confidence <= 1
     if family != "whisper":  # which decodes again what a random model skips
-        whole = row.get("raw_hypothesis", row["hypothesis"])
-        assert segment.text == (whole[: len(segment.text)] if family == "speech2text" else whole)  # it ends in a loop
+        assert segment.text == (whole if recognizer.model.family.is_ctc else whole[: len(segment.text)])  # a loop
     assert recognizer.align(path, segment.text)
-    assert job(tmp_path / "audit", "task=audit", *checkpoint[::2], "corpus.dev=[dev.jsonl]")["utterances"] == 3
+    listed = [*common[1:3], "corpus.test=[dev.jsonl]"]
+    assert job(tmp_path, "task=audit", *checkpoint, *listed)["utterances"] == 3

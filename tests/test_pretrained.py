@@ -1,18 +1,21 @@
 """These download facebook/wav2vec2-base-960h and Whisper's tokenizer, and skip where that cannot be done."""
 
+import json
 import string
 from pathlib import Path
 
+import numpy as np
 import pytest
 import soundfile
 import torch
-from tiny_models import ctc_tokenizer, downloaded, numbered, write_wav2vec2
+from tiny_models import ctc_tokenizer, downloaded, numbered, write_family, write_wav2vec2
 
 import asrdata
 from asrdata.errors import ConfigError, DataError
 from asrdata.recipes.pretrained_ctc import PretrainedCtc
 from asrdata.text import HuggingFaceTokenizer
-from helpers import job, read_jsonl, write_jsonl, write_manifest
+from asrdata.transcribing.seq2seq import token_starts
+from helpers import by_id, job, read_jsonl, write_jsonl, write_manifest
 
 MODEL = "facebook/wav2vec2-base-960h"
 
@@ -101,6 +104,13 @@ def test_the_language_chooses_a_models_adapter(tmp_path):
     assert all(torch.equal(weights[name], french[name]) for name in french)
     with pytest.raises(DataError, match="adapter .* tokenizer.language=deu"):
         recipe("deu")
+    path = write_manifest(tmp_path, "test", 1)
+    write_jsonl(path, [row | {"language": "fr", "text": None} for row in read_jsonl(path)])
+    options = ["experiment=pretrained", f"recipe.pretrained={tmp_path}", "corpus=manifest", f"corpus.test=[{path}]"]
+    with pytest.raises(DataError, match="is set to eng. Set tokenizer.language=fr"):
+        job(tmp_path / "run", "task=transcribe", "task.vad=false", *options)
+    options.append(f"corpus.train=[{write_manifest(tmp_path, 'train', 1)}]")
+    assert type(asrdata.load(*options, "tokenizer.language=kab").tokenizer).__name__ == "CharacterTokenizer"
 
 
 @pytest.fixture(scope="module")
@@ -175,3 +185,87 @@ def test_audio_that_the_model_does_not_take_is_refused(dev, tmp_path, own, remed
     (Wav2Vec2Processor(extractor, theirs) if "sampling_rate" in own else extractor).save_pretrained(folder)
     with pytest.raises(ConfigError, match=remedy):
         job(tmp_path, "task=eval", *dev, f"recipe.pretrained={folder}", "features.normalize=none")
+
+
+def written_in(folder, texts):
+    rows = read_jsonl(path := write_manifest(folder, "train", len(texts)))
+    write_jsonl(path, [row | {"text": text} for row, text in zip(rows, texts, strict=True)])
+    return ["experiment=pretrained", "corpus=manifest", f"corpus.train=[{path}]", "trainer.accelerator=cpu"]
+
+
+def test_a_new_language_gets_a_vocabulary_that_starts_from_the_models_and_survives_a_resume(tiny, tmp_path):
+    from safetensors.torch import load_file
+
+    english = [*written_in(tmp_path / "en", ["hello there " * 30, "café"]), f"recipe.pretrained={tiny}"]
+    assert isinstance(asrdata.load(*english).tokenizer, HuggingFaceTokenizer)
+    german = [*written_in(tmp_path, ["grün", "für uns"]), f"recipe.pretrained={tiny}", f"resume.dir={tmp_path}/run"]
+    job(tmp_path / "first", *german, "trainer.max_epochs=1")
+    vocabulary = json.loads((tmp_path / "run/model/vocab.json").read_text())
+    old, new = (load_file(folder / "model.safetensors")["lm_head.weight"] for folder in (tiny, tmp_path / "run/model"))
+    assert "ü" in vocabulary and len(new) == len(vocabulary) == 11
+    torch.testing.assert_close(new[[vocabulary[piece] for piece in ("g", "|")]], old[[6, 26]], atol=3e-4, rtol=0)
+    written_in(tmp_path, ["grün", "für größe"])
+    job(tmp_path / "second", *german, "resume.on_change=new_epoch", "allow=[unknown_labels]")
+    assert json.loads((tmp_path / "run/model/vocab.json").read_text()) == vocabulary
+    scored = [option.replace("corpus.train", "corpus.test") for option in german[:-1]]
+    assert job(tmp_path / "eval", "task=eval", *scored)["objective"] > 0  # with the model's own vocabulary
+
+
+def test_parakeet_learns_subwords_and_its_folder_decodes_them(tmp_path):
+    from transformers import pipeline
+
+    options = [*written_in(tmp_path, ["да", "нет"]), f"recipe.pretrained={write_family(tmp_path / 'm', 'parakeet')}"]
+    job(tmp_path / "run", *options, "trainer.max_epochs=1")
+    assert type(asrdata.load_tokenizer(tmp_path / "run/tokenizer.json")).__name__ == "SubwordTokenizer"
+    samples = soundfile.read(tmp_path / "train0.wav", dtype="float32")[0][:7900]
+    soundfile.write(tmp_path / "cut.wav", samples, 16000)
+    said = pipeline("automatic-speech-recognition", str(tmp_path / "run/model"))(samples)["text"]
+    for model in (
+        [f"ckpt_path={tmp_path}/run/checkpoints/last.ckpt"],
+        [options[0], f"recipe.pretrained={tmp_path}/run/model"],
+    ):
+        recognizer = asrdata.load_recognizer(*model, "recipe.compute_type=float32", "task.vad=false")
+        assert [segment.text for segment in recognizer.transcribe(tmp_path / "cut.wav")] == [" ".join(said.split())]
+
+
+def test_w2v_bert_has_stored_features_masks_on_both_frames_of_a_pair_and_no_head_to_score(small, tmp_path):
+    options = [*small[:-1], "experiment=pretrained", f"recipe.pretrained={write_family(tmp_path / 'm', 'w2v-bert')}"]
+    plain, stored = (by_id(asrdata.load(*options, store).val_dataloader()) for store in ("store=none", "store=lmdb"))
+    torch.testing.assert_close(stored, plain, atol=1e-2, rtol=0)
+    rows = by_id(asrdata.load(*options, "augment=specaugment").train_dataloader()).values()
+    bands = torch.stack([(row == 0).all(0) for row in rows])
+    assert bands.any() and torch.equal(bands[:, :16], bands[:, 16:])
+    with pytest.raises(ConfigError, match="encoder without an output layer"):
+        job(tmp_path, "task=eval", *options)
+
+
+def test_another_model_is_refused_with_the_families_and_its_code_is_not_run(tmp_path):
+    (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    code = {"auto_map": dict.fromkeys(("AutoConfig", "AutoModelForCTC", "AutoFeatureExtractor"), "own.Model")}
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "finch"} | code))
+    with pytest.raises(ConfigError, match="is a finch model.*Parakeet CTC.*Moonshine.*w2v-BERT.*HuBERT.*Whisper"):
+        asrdata.load("experiment=pretrained", f"recipe.pretrained={tmp_path}")
+    write_wav2vec2(tmp_path, len(ctc_tokenizer(tmp_path, numbered("AB"))), **code)
+    recognizer = asrdata.load_recognizer("experiment=pretrained", f"recipe.pretrained={tmp_path}")
+    assert type(recognizer.model.model).__name__ == "Wav2Vec2ForCTC" and not (tmp_path / "ran").exists()
+
+
+def test_whisper_gets_its_own_preset_under_the_users_keys(tmp_path):
+    from asrdata.config.compose import compose
+
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "whisper", "num_mel_bins": 128}))
+    users = [f"recipe.pretrained={tmp_path}", "batching.unpacked_fraction=0.5"]
+    general, own = (compose(f"experiment={name}", *users) for name in ("pretrained", "whisper"))
+    assert (general.batching, general.trainer) == (own.batching, own.trainer)
+    assert general.features == own.features | {"num_bins": 128} and general.batching["unpacked_fraction"] == 0.5
+    assert (general.recipe["_target_"], general.tokenizer["timestamps"]) == (own.recipe["_target_"], 0.3)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_planted_alignment_is_found_among_heads_that_have_none(seed):
+    rng = np.random.default_rng(seed)
+    starts = np.r_[0, np.sort(rng.choice(np.arange(1, 200), 29, replace=False))]
+    planted = np.arange(30)[:, None] == starts.searchsorted(np.arange(200), "right") - 1
+    heads = rng.random((40, 30, 200))
+    heads[rng.choice(40, 10, replace=False)] += 100 * planted
+    assert token_starts(heads / heads.sum(2, keepdims=True)).tolist() == starts.tolist()

@@ -41,5 +41,5 @@ def num_bins(recipe: Mapping[str, Any]) -> int:
     found = model.described if model else "names no model"
     raise ConfigError(
         f"features.num_bins=model needs a model that takes mel bins, and recipe.pretrained={recipe.get('pretrained')} "
-        f"{found}. Name another, or set features.num_bins to a number."
+        f"{found}. Use experiment=pretrained, or set features.num_bins to a number."
     )

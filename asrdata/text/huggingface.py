@@ -128,13 +128,16 @@ class HuggingFaceTokenizer(Tokenizer):
             if self._spellings is not None and self.unk_id in ids:
                 ids = prompts.encode(fit_text(self, text), language)
             return ids if self._is_planned else prompts.join([ids])
-        if self.target_language and vocabulary_of(language, self.pretrained.vocab) not in (None, self.target_language):
-            raise DataError(
-                f"Its language is {language}, but the model has a vocabulary for each language and is set to "
-                f"{self.target_language}. Set tokenizer.language={language}, and train on one language at a time."
-            )
+        self.check_language(language)
         ids = self._encode(text)
         return self._encode(fit_text(self, text)) if self._spellings is not None and self.unk_id in ids else ids
+
+    def check_language(self, language: str | None) -> None:
+        if self.target_language and vocabulary_of(language, self.pretrained.vocab) not in (None, self.target_language):
+            raise DataError(
+                f"A row's language is {language}, but the model has a vocabulary for each language and is set to "
+                f"{self.target_language}. Set tokenizer.language={language}, and train on one language at a time."
+            )
 
     def decode(self, ids: Iterable[int], collapse_repeats: bool = False) -> str:
         numbers, prompts = list(ids.tolist() if hasattr(ids, "tolist") else ids), self.prompt_format
