@@ -50,7 +50,7 @@ def features() -> None:
         largest = max(np.abs((values := own(wave)) - peer(wave)[: len(values)]).max() for wave in waves)
         times = cpu_seconds({run: partial(lambda run: drain(map(run, waves)), run) for run in (own, peer)}, rounds=2)
         speeds = [round(seconds / taken) for taken in times.values()]
-        rows.append([name, *speeds, times[peer] / times[own], f"within {largest:.0e}"])
+        rows.append([name, *speeds, times[peer] / times[own], f"within {largest:.1e}"])
     show("Features, x real time", rows, ["", "asrdata", "its processor", "asrdata's lead", "values"])
 
 

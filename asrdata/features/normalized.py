@@ -8,7 +8,7 @@ import numpy as np
 
 from asrdata.errors import check_positive, check_range
 from asrdata.features.kaldi import Fbank
-from asrdata.features.whisper import slaney_banks
+from asrdata.features.whisper import SlaneyFbank
 
 _LOG_GUARD = 2.0**-24 * 32768**2  # NeMo's, for the power of samples on the scale of int16
 
@@ -47,8 +47,7 @@ class Parakeet(_NormalizedFbank):
 
     @cached_property
     def _fbank(self) -> Fbank:
-        plain = {"window": "hanning", "preemphasis": 0.0, "remove_dc_offset": False}
-        return _SlaneyFbank(sample_rate=self.sample_rate, num_bins=self.num_bins, **plain)  # type: ignore[arg-type]
+        return SlaneyFbank(sample_rate=self.sample_rate, num_bins=self.num_bins)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,12 +72,6 @@ class W2vBert(_NormalizedFbank):
     @cached_property
     def _fbank(self) -> Fbank:
         return Fbank(sample_rate=self.sample_rate, num_bins=self.num_bins)
-
-
-class _SlaneyFbank(Fbank):
-    @cached_property
-    def _banks(self) -> np.ndarray:
-        return np.ascontiguousarray(slaney_banks(self._fft_size, self.num_bins, self.sample_rate).T)
 
 
 def _standardized(features: np.ndarray, added_variance: float = 0.0, added_deviation: float = 0.0) -> np.ndarray:

@@ -143,9 +143,12 @@ class FeaturePipeline:
             out[:] = self.add_deltas(as_float32(features))
         else:
             as_float32(features, out)
-        if self.normalize == "utterance":
+        if self.normalize == "utterance" and self._added_variance:  # samples, on which the kernels cannot vectorise
+            out -= out.mean(0)
+            out *= (np.square(out).mean(0) + self._added_variance) ** -0.5
+        elif self.normalize == "utterance":
             sums, squares = _kernels().column_moments(out)
-            cmvn = Cmvn.from_moments(sums, squares + self._added_variance * len(out), len(out))
+            cmvn = Cmvn.from_moments(sums, squares, len(out))
         if cmvn is not None:
             _kernels().standardize(out, cmvn.mean, cmvn.scale)
 

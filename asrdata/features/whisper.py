@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from asrdata.errors import DataError, check_range
-from asrdata.features.kaldi import exact_product
+from asrdata.features.kaldi import Fbank, exact_product
 
 if TYPE_CHECKING:
     import torch
@@ -48,28 +48,47 @@ class Whisper:
         return np.pad(wave, (0, missing))
 
     def __call__(self, wave: np.ndarray) -> np.ndarray:
-        import torch
-
-        waves = torch.from_numpy(self.pad(wave))[None].double()  # float64: the same on any thread count
-        return self.batched(waves)[0].float().contiguous().numpy()
+        """Only the frames that reach the audio are computed. The others are at the floor."""
+        centred, frames = np.pad(self.pad(wave), _FFT_SIZE // 2, "reflect"), self.padded_seconds * 100
+        count = min((len(wave) + _FFT_SIZE // 2) // _SHIFT + 1, frames)
+        logs = self._fbank(centred[: (count - 1) * _SHIFT + _FFT_SIZE]) * np.float32(1 / np.log(10))
+        logs -= np.float32(np.log10(32768**2))
+        features = np.full((frames, self.num_bins), (max(logs.max() - _DYNAMIC_RANGE, -10) + 4) / 4, np.float32)
+        np.maximum(features[:count], (logs + 4) / 4, out=features[:count])
+        return features
 
     def batched(self, waves: torch.Tensor) -> torch.Tensor:
         import torch
 
         window = torch.hann_window(_FFT_SIZE, dtype=waves.dtype, device=waves.device)
         spectrum = torch.stft(waves, _FFT_SIZE, _SHIFT, window=window, return_complex=True)[..., :-1]
-        features = exact_product(spectrum.abs().square().mT, self._banks).clamp_min(1e-10).log10()
+        features = exact_product(spectrum.abs().square().mT, self._fbank._banks.T).clamp_min(1e-10).log10()
         floor = features.amax(dim=(1, 2), keepdim=True) - _DYNAMIC_RANGE
         return (torch.maximum(features, floor) + 4) / 4
 
     @cached_property
+    def _fbank(self) -> Fbank:
+        return _PeriodicFbank(num_bins=self.num_bins, round_to_power_of_two=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SlaneyFbank(Fbank):
+    """librosa's mel filters and a Hann window on Kaldi's frames, whose samples are on the scale of int16."""
+
+    window: str = "hanning"
+    preemphasis: float = 0.0
+    remove_dc_offset: bool = False
+
+    @cached_property
     def _banks(self) -> np.ndarray:
-        return slaney_banks(_FFT_SIZE, self.num_bins, self.sample_rate)
+        # Imported here: torchaudio fails to import beside some builds of torch, and nothing else needs it.
+        from torchaudio.functional import melscale_fbanks
+
+        rate, bins = self.sample_rate, self._fft_size // 2 + 1
+        return melscale_fbanks(bins, 0, rate / 2, self.num_bins, rate, "slaney", "slaney").T.contiguous().numpy()
 
 
-def slaney_banks(fft_size: int, num_bins: int, sample_rate: int) -> np.ndarray:
-    """Return librosa's mel filters, of shape (FFT bins, num_bins)."""
-    # Imported here: torchaudio fails to import beside some builds of torch, and nothing else needs it.
-    from torchaudio.functional import melscale_fbanks
-
-    return melscale_fbanks(fft_size // 2 + 1, 0, sample_rate / 2, num_bins, sample_rate, "slaney", "slaney").numpy()
+class _PeriodicFbank(SlaneyFbank):
+    @cached_property
+    def _window(self) -> np.ndarray:
+        return (np.hanning(self._size + 1)[:-1] * 32768).astype(np.float32)
