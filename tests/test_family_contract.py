@@ -113,7 +113,7 @@ def test_the_loss_falls_and_all_that_is_trained_gets_a_gradient(models, common, 
 
 @pytest.fixture(scope="module")
 def on_two_ranks(models, common, tmp_path_factory):
-    """One sweep with LoRA, from shards through a store, with augmentation. A rank's second step needs all of its gradients."""
+    """One sweep with LoRA, shards, a store and augmentation. A rank's second step needs all of its gradients."""
     folder = tmp_path_factory.mktemp("ranks")
     shards = folder / "shards"
     job(folder / "export", "task=export", "task.format=webdataset", f"task.dir={shards}", *common[1:5])

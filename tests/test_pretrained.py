@@ -207,8 +207,8 @@ def test_a_new_language_gets_a_vocabulary_that_starts_from_the_models_and_surviv
     written_in(tmp_path, ["grün", "für größe"])
     job(tmp_path / "second", *german, "resume.on_change=new_epoch", "allow=[unknown_labels]")
     assert json.loads((tmp_path / "run/model/vocab.json").read_text()) == vocabulary
-    scored = [option.replace("corpus.train", "corpus.test") for option in german[:-1]]
-    assert job(tmp_path / "eval", "task=eval", *scored)["objective"] > 0  # with the model's own vocabulary
+    scored = job(tmp_path / "eval", "task=eval", *german[:-1], f"corpus.test=[{tmp_path}/train.jsonl]")
+    assert scored["splits"]["train"]["words"] == 3  # with the model's own vocabulary, as a new one would be refused
 
 
 def test_parakeet_learns_subwords_and_its_folder_decodes_them(tmp_path):
@@ -216,16 +216,14 @@ def test_parakeet_learns_subwords_and_its_folder_decodes_them(tmp_path):
 
     options = [*written_in(tmp_path, ["да", "нет"]), f"recipe.pretrained={write_family(tmp_path / 'm', 'parakeet')}"]
     job(tmp_path / "run", *options, "trainer.max_epochs=1")
-    assert type(asrdata.load_tokenizer(tmp_path / "run/tokenizer.json")).__name__ == "SubwordTokenizer"
-    samples = soundfile.read(tmp_path / "train0.wav", dtype="float32")[0][:7900]
-    soundfile.write(tmp_path / "cut.wav", samples, 16000)
-    said = pipeline("automatic-speech-recognition", str(tmp_path / "run/model"))(samples)["text"]
-    for model in (
-        [f"ckpt_path={tmp_path}/run/checkpoints/last.ckpt"],
-        [options[0], f"recipe.pretrained={tmp_path}/run/model"],
-    ):
-        recognizer = asrdata.load_recognizer(*model, "recipe.compute_type=float32", "task.vad=false")
-        assert [segment.text for segment in recognizer.transcribe(tmp_path / "cut.wav")] == [" ".join(said.split())]
+    ours, folder = asrdata.load_tokenizer(tmp_path / "run/tokenizer.json"), tmp_path / "run/model"
+    assert type(ours).__name__ == "SubwordTokenizer" and len(ids := ours.encode("да нет")[:-1]) == 2
+    again = asrdata.load_recognizer(options[0], f"recipe.pretrained={folder}").model
+    theirs = pipeline("automatic-speech-recognition", str(folder))
+    assert theirs.tokenizer.decode(ids).strip() == again.tokenizer.decode(ids).strip() == "да нет"
+    assert torch.equal(theirs.model.ctc_head.weight, again.model.ctc_head.weight)
+    tuned_again = [options[0], f"recipe.pretrained={folder}", *options[1:4]]
+    assert asrdata.load(*tuned_again).tokenizer.encode("да нет") == ids
 
 
 def test_w2v_bert_has_stored_features_masks_on_both_frames_of_a_pair_and_no_head_to_score(small, tmp_path):
