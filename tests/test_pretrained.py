@@ -12,8 +12,11 @@ from tiny_models import ctc_tokenizer, downloaded, numbered, write_family, write
 
 import asrdata
 from asrdata.errors import ConfigError, DataError
+from asrdata.features import FeaturePipeline, Parakeet
+from asrdata.models.parakeet import ParakeetFamily
 from asrdata.recipes.pretrained_ctc import PretrainedCtc
 from asrdata.text import HuggingFaceTokenizer
+from asrdata.transcribing.saving import save_processor
 from asrdata.transcribing.seq2seq import token_starts
 from helpers import by_id, job, read_jsonl, write_jsonl, write_manifest
 
@@ -224,6 +227,17 @@ def test_parakeet_learns_subwords_and_its_folder_decodes_them(tmp_path):
     assert torch.equal(theirs.model.ctc_head.weight, again.model.ctc_head.weight)
     tuned_again = [options[0], f"recipe.pretrained={folder}", *options[1:4]]
     assert asrdata.load(*tuned_again).tokenizer.encode("да нет") == ids
+
+
+@pytest.mark.parametrize("model_type", ["bpe", "unigram"])
+def test_parakeets_saved_subwords_encode_as_they_were_learned(shared, tmp_path, model_type):
+    from transformers import AutoTokenizer
+
+    lines = (shared / "librispeech-lengths/text/train-clean-100.txt").read_text().splitlines()[:600]
+    texts, ours = [line.partition(" ")[2] for line in lines], asrdata.text.SubwordTokenizer(model_type=model_type)
+    ours.learn(texts[:300])
+    save_processor(tmp_path, ParakeetFamily(str(tmp_path), {}), ours, FeaturePipeline(extractor=Parakeet()))
+    assert AutoTokenizer.from_pretrained(tmp_path)(texts).input_ids == [ours.encode(text)[:-1] for text in texts]
 
 
 def test_w2v_bert_has_stored_features_masks_on_both_frames_of_a_pair_and_no_head_to_score(small, tmp_path):

@@ -51,15 +51,16 @@ def with_model_bins(settings: Settings) -> Settings:
 
 
 def for_untuned_model(settings: Settings) -> Settings:
-    """For a pretrained model that is used as it is, and so with its own vocabulary."""
+    """For a pretrained model that is used as it is, and so with its own vocabulary and no random adapters."""
     is_learned = settings.recipe["_target_"] == CtcFamily.recipe and not settings.tokenizer["path"]
     if is_learned and not CtcFamily.read(name := str(settings.recipe["pretrained"])).has_vocabulary:
         raise ConfigError(
             f"{name} is an encoder without an output layer or a vocabulary. Train it first, with task=train, and "
             "give that run's ckpt_path."
         )
-    learns = settings.tokenizer.get("max_unknown_letters") is not None
-    return with_model_bins(settings.with_keys("tokenizer", max_unknown_letters=None) if learns else settings)
+    for group, key, off in (("tokenizer", "max_unknown_letters", None), ("recipe", "lora_rank", 0)):
+        settings = settings.with_keys(group, **{key: off}) if key in settings.section(group) else settings
+    return with_model_bins(settings)
 
 
 def build_features(settings: Settings) -> FeaturePipeline:

@@ -42,7 +42,7 @@ class SubwordTokenizer(Tokenizer):
 
     @property
     def vocab_size(self) -> int:
-        return self._processor.get_piece_size()
+        return self.sentencepiece.get_piece_size()
 
     @property
     def learning(self) -> dict[str, Any] | None:
@@ -91,8 +91,8 @@ class SubwordTokenizer(Tokenizer):
 
     def _encode(self, text: str) -> list[int]:
         if not self.normalizer.keep_tags:
-            return self._processor.encode(text)
-        model, ids = self._processor, list[int]()
+            return self.sentencepiece.encode(text)
+        model, ids = self.sentencepiece, list[int]()
         for index, piece in enumerate(TAG.split(text)):
             if index % 2 == 0:
                 ids += model.encode(piece.strip())
@@ -101,12 +101,12 @@ class SubwordTokenizer(Tokenizer):
         return ids
 
     def _decode(self, ids: list[int]) -> str:
-        text = self._processor.decode(ids).replace("⁇", UNKNOWN)
+        text = self.sentencepiece.decode(ids).replace("⁇", UNKNOWN)
         return " ".join((TAG.sub(r" \1 ", text) if self.normalizer.keep_tags else text).split())
 
     def _set_model(self, model: bytes) -> None:
         self._model = model
-        self._processor = sentencepiece.SentencePieceProcessor(model_proto=model)
+        self.sentencepiece = sentencepiece.SentencePieceProcessor(model_proto=model)
 
 
 def _read_model(path: Path) -> bytes:

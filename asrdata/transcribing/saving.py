@@ -11,7 +11,8 @@ from asrdata.features import FeaturePipeline
 from asrdata.models.ctc import CtcFamily
 from asrdata.models.family import ModelFamily
 from asrdata.models.hub import quietly
-from asrdata.text import HuggingFaceTokenizer, Tokenizer
+from asrdata.models.parakeet import ParakeetFamily
+from asrdata.text import HuggingFaceTokenizer, SubwordTokenizer, Tokenizer
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +47,8 @@ def why_no_processor(tokenizer: Tokenizer, features: FeaturePipeline) -> str | N
 def save_processor(folder: Path, family: ModelFamily, tokenizer: Tokenizer, features: FeaturePipeline) -> None:
     if isinstance(tokenizer, HuggingFaceTokenizer):
         theirs = deepcopy(tokenizer.pretrained)
+    elif isinstance(family, ParakeetFamily) and type(tokenizer) is SubwordTokenizer:
+        theirs = _as_parakeet_tokenizer(tokenizer)
     else:
         theirs = _as_ctc_tokenizer(folder, written_pieces(tokenizer), tokenizer)
     theirs.clean_up_tokenization_spaces = theirs.init_kwargs["clean_up_tokenization_spaces"] = False
@@ -77,3 +80,19 @@ def _as_ctc_tokenizer(folder: Path, pieces: list[str], tokenizer: Tokenizer) -> 
         bos_token=None,
         eos_token=None,
     )
+
+
+def _as_parakeet_tokenizer(tokenizer: SubwordTokenizer) -> Any:
+    """It encodes too, so the folder can be tuned again. SentencePiece's BPE merges in the order of its ids."""
+    tokenizers, model = import_extra("tokenizers", "transformers"), tokenizer.sentencepiece
+    ids = {model.id_to_piece(number): number for number in range(len(model))}
+    scored = [(piece, model.get_score(number)) for piece, number in ids.items()]
+    if all(score.is_integer() for _, score in scored):  # ranks, where a unigram model has log probabilities
+        halves = ((piece[:n], piece[n:]) for piece in ids for n in range(1, len(piece)))
+        merges = [pair for pair in halves if pair[0] in ids and pair[1] in ids]
+        backend = tokenizers.Tokenizer(tokenizers.models.BPE(ids, merges, unk_token=model.id_to_piece(model.unk_id())))
+    else:
+        backend = tokenizers.Tokenizer(tokenizers.models.Unigram(scored, model.unk_id()))
+    backend.pre_tokenizer, backend.decoder = tokenizers.pre_tokenizers.Metaspace(), tokenizers.decoders.Metaspace()
+    specials = {"pad_token": model.id_to_piece(model.pad_id()), "unk_token": model.id_to_piece(model.unk_id())}
+    return import_extra("transformers", "transformers").ParakeetTokenizer(tokenizer_object=backend, **specials)
