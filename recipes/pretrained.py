@@ -31,6 +31,7 @@ class PretrainedRecipe(Recipe):
     is_pretrained = True
     family_class: ClassVar[type[ModelFamily]]
     tokenizer: Tokenizer
+    _for_inference: Any = None  # a faster form of the model, until the weights change
 
     def __init__(
         self,
@@ -56,7 +57,6 @@ class PretrainedRecipe(Recipe):
         super().__init__(learning_rate=learning_rate, **common)
         self.family, self.lora_rank, self.compute_type = family, lora_rank, compute_type
         self.gradient_checkpointing = gradient_checkpointing
-        self._for_inference: Any = None  # a faster form of the model, until the weights change
         self._is_tuned = False  # trained here, or given a checkpoint's weights
 
     def adopt(self, model: Any, frozen: nn.Module | None = None) -> None:

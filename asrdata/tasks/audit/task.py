@@ -51,7 +51,7 @@ class Audit:
         decoding = Decoding(job, self._claim)
         recognizer = decoding.recognizer("audit", self.max_seconds)
         pipeline = recognizer.pipeline
-        if not (self.max_seconds or pipeline.features.padded_seconds):
+        if not (self.max_seconds or pipeline.features.padded_seconds or pipeline.vocabulary.given.prompt_format):
             recognizer = replace(recognizer, max_seconds=_MAX_SECONDS)
         entries = chain(*chosen_entries(job.settings, pipeline.splits).values())
         splits = list(map(pipeline.opener.parent, dict.fromkeys(entries)))
