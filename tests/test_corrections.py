@@ -125,6 +125,23 @@ def test_an_id_that_means_other_audio_stops_the_run(train, tmp_path, change, dec
     assert trained(train, recorded(tmp_path, train, u0="heard again"))["u0"] == "heard again"
 
 
+def test_nameless_clips_of_one_length_are_told_apart(train, tmp_path):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    def opened(ids, texts, *overrides):
+        audio = [{"bytes": (train.parent / "a0.wav").read_bytes(), "path": None}] * 2
+        pq.write_table(pa.table({"id": list(ids), "audio": audio, "text": texts}), tmp_path / "train.parquet")
+        data = asrdata.load("corpus=parquet", f"corpus.root={tmp_path}", "corpus.train=[train.parquet]", *overrides)
+        return data.pipeline.rows("train").splits[0].manifest
+
+    manifest, fixes = opened("ab", ["yes", "no"]), write_jsonl(tmp_path / "fixes.jsonl", [])
+    CorrectionFile(fixes).append(manifest.ids.text(0), "yeah", False, AudioIdentity.of_row(manifest, 0))
+    assert list(opened("ba", ["maybe", "yes"], f"corpus.corrections={fixes}").texts.texts()) == ["maybe", "yeah"]
+    with pytest.raises(DataError, match="was made for other audio"):
+        opened("ab", ["no", "yes"], f"corpus.corrections={fixes}")
+
+
 def test_a_corpus_may_move_be_converted_and_join_a_mix(train, tmp_path):
     fixes, moved = recorded(tmp_path, train, a0="new words", a1=None, a2="other words"), tmp_path / "moved"
     train.parent.rename(moved)

@@ -116,7 +116,7 @@ class Corrector:
             assert line.audio
             is_baked_in = text is not None and line.text == text and line.audio.is_as_long(audio)  # by an export
             if not (line.is_undo or is_baked_in or self._fits_another_split(line)):
-                now = "another recording of that name" if str(audio) == str(line.audio) else audio
+                now = "another recording" if str(audio) == str(line.audio) else audio
                 raise DataError(
                     f"{self.file.path}:{line.line} was made for other audio: {name} was {line.audio}, and is now "
                     f'{now}. Use the corpus that was reviewed, or review the rows with the status "other audio" again '

@@ -4,6 +4,7 @@ import codecs
 import json
 import logging
 import os
+import re
 from dataclasses import asdict, dataclass
 from itertools import islice
 from pathlib import Path, PurePosixPath
@@ -12,6 +13,7 @@ from typing import Any, Self
 import numpy as np
 
 from asrdata.core.disk import sync
+from asrdata.core.fingerprints import fingerprint
 from asrdata.core.seeding import hash_text
 from asrdata.errors import DataError
 from asrdata.formats.lines import json_object, raw_lines
@@ -24,6 +26,7 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 _TOLERANCE_SECONDS = 0.055  # a list may round its times to a tenth
+_POSITION = re.compile(r"^row \d+$")  # what a table calls a clip that has no name
 _MANIFEST_KEYS = ("audio_filepath", "model_labelled", "hypothesis")
 
 
@@ -35,22 +38,25 @@ class AudioIdentity:
     offset: float = 0.0
     duration: float | None = None
     channel: int | None = None
-    digest: str = ""  # of the file's size and some of its bytes, where they can be read without fetching anything
+    digest: str = ""  # of a local file's size and some of its bytes; for other audio without a name, of its transcript
 
     @classmethod
     def of_row(cls, manifest: Manifest, row: int) -> Self:
         numbers = (manifest.value(name, row) for name in ("offsets", "durations", "channels"))
-        return cls._at(manifest.location(row), manifest.keys.text(row), *numbers)
+        return cls._at(manifest.location(row), manifest.keys.text(row), manifest.texts.text(row), *numbers)
 
     @classmethod
     def of_utterance(cls, row: Utterance) -> Self:
-        return cls._at(row.location(), row.key, row.offset, row.duration, row.channel) if row.audio else cls()
+        numbers = row.offset, row.duration, row.channel
+        return cls._at(row.location(), row.key, row.text or "", *numbers) if row.audio else cls()
 
     @classmethod
-    def _at(cls, location: Location, key: str, *numbers: Any) -> Self:
+    def _at(cls, location: Location, key: str, text: str, *numbers: Any) -> Self:
         offset, duration, channel = numbers
-        path = "" if key else location.member if location.span else bare(location.path)
+        path = "" if key else _POSITION.sub("", location.member) if location.span else bare(location.path)
         name, digest = path.replace("\\", "/").rpartition("/")[2], "" if key else middle_digest(location)
+        if text and not (name or digest):
+            digest = fingerprint(text)
         return cls(name, offset or 0.0, duration or None, channel, digest)
 
     def is_as_long(self, other: "AudioIdentity") -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from asrdata.core.cache import Cache
-from asrdata.core.parallel import progress
+from asrdata.core.parallel import chunks, progress
 from asrdata.core.tables import Ragged, Table, TableWriter
 from asrdata.errors import DataError
 from asrdata.loading.rows import Rows
@@ -104,7 +104,7 @@ def containing(column: Ragged, text: str) -> np.ndarray:
 
 def _write(folder: Path, rows: Rows[SpeechSplit], path: str | None) -> None:
     scores = scored_rows(path, rows) if path else {}
-    chosen, names = np.fromiter(scores, np.int64) if scores else np.arange(len(rows)), []
+    chosen, names = np.fromiter(scores, np.int64) if scores else np.arange(len(rows)), list[str]()
     lines = Ragged.from_strings([json.dumps(record) for record in scores.values()])
     with TableWriter(folder) as writer:
         writer.append({"rows": chosen, "scores": lines})
@@ -133,9 +133,10 @@ def _columns(
     del texts
 
     extras: dict[str, list[Any]] = {}
-    records = zip(cells("extras"), scores.values() if scores else [{}] * len(chosen), strict=True)
+    blocks = (json.loads(f"[{','.join(text or '{}' for text in some)}]") for some in chunks(cells("extras"), 256))
+    records = zip(chain.from_iterable(blocks), scores.values() if scores else [{}] * len(chosen), strict=True)
     for position, (own, more) in enumerate(progress(records, "Indexing", total=len(chosen), delay=1)):
-        for name, cell in ((json.loads(own) | more) if own else more).items():
+        for name, cell in (own | more).items():
             if name not in extras and name not in _RESERVED and len(extras) < _MAX_COLUMNS:
                 extras[name] = [None] * len(chosen)
             if name in extras and not isinstance(cell, list | dict):
