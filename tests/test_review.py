@@ -141,9 +141,9 @@ def test_a_wrong_transcript_is_found_heard_corrected_and_trained_on(chromium, tm
         tab.wait("performance.getEntriesByType('navigation')[0].type == 'reload' && audio.duration")
         assert tab.texts("tbody td:nth-child(2)")[0] == "a5" == tab.texts("#name")[0]
         assert tab.value("audio.duration") == pytest.approx(soundfile.info(train.parent / "a5.wav").duration, abs=1e-3)
-        tab.value("audio.addEventListener('timeupdate', () => (window.marked ||= $('.now')?.textContent))")
         tab.press(" ")
-        assert tab.wait("audio.played.end(0) > 0.2 && marked") in rows[5]["text"].split()
+        tab.wait("audio.ended && audio.played.end(0) > 0.2 && (audio.currentTime = 0.2)")
+        assert tab.wait("$('.now').textContent") in rows[5]["text"].split()
         tab.press("e")
         tab.replace_text(right)
         tab.press("Enter")

@@ -16,13 +16,15 @@ const labelOf = column => (Object.hasOwn(LABELS, column) ? LABELS[column] : colu
 const count = number => number.toLocaleString("en");
 const hours = amount => (amount < 1 / 60 ? `${Math.round(amount * 3600)} s` : amount < 1 ? `${(amount * 60).toFixed(1)} min` : `${count(+amount.toFixed(1))} h`);
 
+class RequestError extends Error {}
+
 async function request(path, parameters, body) {
   const query = new URLSearchParams({ ...parameters, token: view.get("token") });
   const options = body ? { method: "POST", body: JSON.stringify(body), signal: AbortSignal.timeout(20000) } : {};
   const response = await fetch(`${path}?${query}`, options).catch(() => {
-    throw new Error("The server does not answer. Is asrdata still running?");
+    throw new RequestError("The server does not answer. Is asrdata still running?");
   });
-  if (!response.ok && response.status !== 409) throw new Error(await response.text());
+  if (!response.ok && response.status !== 409) throw new RequestError(await response.text());
   return path === "audio" ? response.blob() : response.json();
 }
 
@@ -44,7 +46,10 @@ function showError(message, ...buttons) {
   $("#error").replaceChildren(message, ...buttons);
 }
 const clearButton = () => element("button", { onclick: () => clearView(true) }, "Reset the view");
-addEventListener("unhandledrejection", event => (event.reason === SUPERSEDED ? event.preventDefault() : showError(event.reason.message)));
+addEventListener("unhandledrejection", event => {
+  if (event.reason !== SUPERSEDED) showError(event.reason.message);
+  if (event.reason === SUPERSEDED || event.reason instanceof RequestError) event.preventDefault();
+});
 
 function setView(changes, method = "replaceState") {
   for (const [key, value] of Object.entries(changes)) value === null ? view.delete(key) : view.set(key, value);
