@@ -61,10 +61,6 @@ class PretrainedRecipe(Recipe):
 
     def adopt(self, model: Any, frozen: nn.Module | None = None) -> None:
         """Make it `self.model`. With LoRA, only an adapter on each linear layer of its blocks is trained."""
-        if self.gradient_checkpointing:
-            if not model.supports_gradient_checkpointing:
-                raise ConfigError(f"transformers has no gradient checkpointing for {self.family.name}. Switch it off.")
-            model.gradient_checkpointing_enable({"use_reentrant": False})
         spared = set(frozen.requires_grad_(False).modules()) if frozen else set()
         if self.lora_rank:
             peft = import_extra("peft", "lora")
@@ -72,6 +68,10 @@ class PretrainedRecipe(Recipe):
             targets = list(filter(_IN_A_BLOCK.search, linear))
             config = peft.LoraConfig(r=self.lora_rank, lora_alpha=2 * self.lora_rank, target_modules=targets)
             model = peft.get_peft_model(model, config)
+        if self.gradient_checkpointing:
+            if not model.supports_gradient_checkpointing:
+                raise ConfigError(f"transformers has no gradient checkpointing for {self.family.name}. Switch it off.")
+            model.gradient_checkpointing_enable({"use_reentrant": False})
         for name, parameter in model.named_parameters():
             if self.family.frozen and re.search(self.family.frozen, name):
                 parameter.requires_grad_(False)
