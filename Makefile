@@ -23,7 +23,7 @@ lint: .venv/.installed-dev
 
 # The quick ones. docs/benchmarks.md names the others.
 benchmark: .venv/.installed-dev
-	for name in features acoustics stores shards batching windows startup text chain; do $(BIN)/python benchmarks/$$name.py || exit 1; done
+	for name in features pretrained acoustics stores shards batching windows startup text chain; do $(BIN)/python benchmarks/$$name.py || exit 1; done
 
 # Check a GPU, with no download. ARGS="--device cpu" runs the same checks on the CPU.
 gpu: .venv/.installed-dev

@@ -11,6 +11,7 @@ from torch import nn
 
 from asrdata.datamodules import SpeechDataModule
 from asrdata.errors import ConfigError, check_range, import_extra
+from asrdata.features import FeaturePipeline
 from asrdata.models.family import ModelFamily
 from asrdata.models.hub import load_pretrained, quietly
 from asrdata.pipelines.speech.batch import SpeechBatch
@@ -85,9 +86,11 @@ class PretrainedRecipe(Recipe):
         return deepcopy(self.model).merge_and_unload() if self.lora_rank else self.model
 
     def setup(self, stage: str) -> None:
-        if self._is_tuned or not isinstance(data := getattr(self.trainer, "datamodule", None), SpeechDataModule):
-            return
-        if unfit := self.family.unfit_features(data.pipeline.features, trains=stage == "fit"):
+        if not self._is_tuned and isinstance(data := getattr(self.trainer, "datamodule", None), SpeechDataModule):
+            self.check_features(data.pipeline.features, trains=stage == "fit")
+
+    def check_features(self, features: FeaturePipeline, trains: bool) -> None:
+        if unfit := self.family.unfit_features(features, trains):
             raise ConfigError(f"{self.family.name} {unfit}.")
 
     def load_state_dict(self, *arguments: Any, **options: Any) -> Any:

@@ -63,7 +63,9 @@ def test_a_corpus_and_a_task_are_each_a_file_and_a_yaml(tmp_path):
 def test_commands_and_links(page):
     for command in commands(page):
         if not any(word.startswith("-") for word in command):
-            assert compose(*command).task["_target_"]
+            # That preset reads the model's config, so it is given one that the other tests download too.
+            model = ["recipe.pretrained=openai/whisper-tiny"] * ("experiment=pretrained" in command)
+            assert compose(*command, *model).task["_target_"]
     for target, _, heading in (link.partition("#") for link in re.findall(r"\]\((?!http)(\S+?)\)", page.read_text())):
         linked = page.parent / target if target else page
         assert linked.exists(), target

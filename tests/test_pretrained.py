@@ -251,6 +251,12 @@ def test_w2v_bert_has_stored_features_masks_on_both_frames_of_a_pair_and_no_head
         job(tmp_path, "task=eval", *options)
 
 
+def test_other_features_of_the_same_size_are_refused(tmp_path):
+    options = ["experiment=pretrained", f"recipe.pretrained={write_family(tmp_path / 'm', 'parakeet')}"]
+    with pytest.raises(ConfigError, match="takes other features. Set features=pretrained"):
+        asrdata.load_recognizer(*options, "features=fbank", "features.num_bins=model")
+
+
 def test_another_model_is_refused_with_the_families_and_its_code_is_not_run(tmp_path):
     (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     code = {"auto_map": dict.fromkeys(("AutoConfig", "AutoModelForCTC", "AutoFeatureExtractor"), "own.Model")}

@@ -108,7 +108,7 @@ class ModelFamily:
         """Describe a model by the family of its `model_type`. Called on a subclass, it refuses any other family."""
         model = ModelFamily.of(name, read_settings(name, "config.json", key))
         if not isinstance(model, cls):
-            raise ConfigError(f"{key}={name} {model.described}. {_remedy(model, cls)}")
+            raise ConfigError(f"{key}={name} {described(model)}. {_remedy(model, cls)}")
         return model
 
     @staticmethod
@@ -116,14 +116,9 @@ class ModelFamily:
         model_type = config.get("model_type")
         return next((family for family in families() if model_type in family.model_types), ModelFamily)(name, config)
 
-    @property
-    def described(self) -> str:
-        model_type = self.config.get("model_type")
-        return f"is a {model_type} model" if model_type else "has no config.json that names a model"
-
     def supported(self, key: str = "recipe.pretrained") -> Self:
         if not self.recipe:
-            raise ConfigError(f"{key}={self.name} {self.described}. {_remedy(self, ModelFamily)}")
+            raise ConfigError(f"{key}={self.name} {described(self)}. {_remedy(self, ModelFamily)}")
         return self
 
     @property
@@ -189,13 +184,6 @@ class ModelFamily:
     def sample_rate(self) -> int:
         return self.processor.get("sampling_rate", Waveform.sample_rate)
 
-    def require_processor(self, **settings: Any) -> None:
-        for key in (key for key, value in settings.items() if self.processor.get(key, value) != value):
-            raise ConfigError(
-                f"{self.name} has features with {key}={self.processor[key]}, and asrdata computes them only with "
-                f"{key}={settings[key]}. Choose another model."
-            )
-
     def unfit_features(self, features: FeaturePipeline, trains: bool) -> str | None:
         """Return what the model takes instead, with the remedy."""
         if (features.extractor, features.normalize) == (self.extractor, self.normalize):
@@ -208,7 +196,10 @@ class ModelFamily:
         own = {"feature_size": bins, "sampling_rate": features.sample_rate}
         if self.input_name == "input_values":
             own |= {"do_normalize": features.normalize == "utterance", "return_attention_mask": self.takes_mask}
-        kept = {key: value for key, value in self.processor.items() if key not in ("processor_class", "auto_map")}
+        # No language model is saved, and no code.
+        kept = {key: value for key, value in self.processor.items() if key != "auto_map"}
+        if "WithLM" in str(kept.get("processor_class")):
+            del kept["processor_class"]
         return kept | own | {"feature_extractor_type": self.processor_class}
 
     def prompt_settings(self, tokenizer: Any) -> dict[str, Any]:
@@ -218,6 +209,19 @@ class ModelFamily:
     def load_language_id(self, prompts: PromptFormat, device: str) -> LanguageId:
         """Load the model's weights, to identify the spoken language. This imports torch."""
         raise ConfigError(f"{self.name} holds no model that identifies languages.")
+
+
+def require_processor(model: ModelFamily, **settings: Any) -> None:
+    for key in (key for key, value in settings.items() if model.processor.get(key, value) != value):
+        raise ConfigError(
+            f"{model.name} has features with {key}={model.processor[key]}, and asrdata computes them only with "
+            f"{key}={settings[key]}. Choose another model."
+        )
+
+
+def described(model: ModelFamily) -> str:
+    model_type = model.config.get("model_type")
+    return f"is a {model_type} model" if model_type else "has no config.json that names a model"
 
 
 def _remedy(model: ModelFamily, wanted: type[ModelFamily]) -> str:

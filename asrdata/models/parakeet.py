@@ -4,6 +4,7 @@ from typing import Any
 
 from asrdata.features import Parakeet
 from asrdata.models.ctc import CtcFamily
+from asrdata.models.family import require_processor
 
 
 class ParakeetFamily(CtcFamily):
@@ -17,7 +18,7 @@ class ParakeetFamily(CtcFamily):
 
     @property
     def extractor(self) -> Parakeet:
-        self.require_processor(sampling_rate=16000, hop_length=160, win_length=400, n_fft=512, preemphasis=0.97)
+        require_processor(self, sampling_rate=16000, hop_length=160, win_length=400, n_fft=512, preemphasis=0.97)
         return Parakeet(num_bins=self.config.get("encoder_config", {}).get("num_mel_bins", Parakeet.num_bins))
 
     @property

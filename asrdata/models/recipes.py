@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from asrdata.errors import ConfigError
-from asrdata.models.family import ModelFamily, families
+from asrdata.models.family import ModelFamily, described, families
 
 SAMPLES_PER_FRAME = 160  # of the small encoder's learned filterbank
 _WITH_SMALL_ENCODER = ("asrdata.recipes.ctc.Ctc", "asrdata.recipes.slot_filling.SlotFilling")
@@ -38,7 +38,7 @@ def num_bins(recipe: Mapping[str, Any]) -> int:
     model = ModelFamily.read(str(recipe["pretrained"])) if recipe.get("pretrained") else None
     if bins := model and getattr(model.extractor, "num_bins", None):
         return bins
-    found = model.described if model else "names no model"
+    found = described(model) if model else "names no model"
     raise ConfigError(
         f"features.num_bins=model needs a model that takes mel bins, and recipe.pretrained={recipe.get('pretrained')} "
         f"{found}. Use experiment=pretrained, or set features.num_bins to a number."

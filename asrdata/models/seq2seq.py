@@ -6,7 +6,7 @@ from typing import Any
 
 from asrdata.errors import ConfigError
 from asrdata.features import Extractor, Fbank, Waveform
-from asrdata.models.family import ModelFamily, PromptFormat
+from asrdata.models.family import ModelFamily, PromptFormat, require_processor
 
 
 @dataclass(kw_only=True)
@@ -91,7 +91,7 @@ class Speech2TextFamily(Seq2SeqFamily):
 
     @property
     def extractor(self) -> Extractor:
-        self.require_processor(normalize_means=True, normalize_vars=True)
+        require_processor(self, normalize_means=True, normalize_vars=True)
         return Fbank(sample_rate=self.sample_rate, num_bins=self.config.get("input_feat_per_channel", Fbank.num_bins))
 
     @property

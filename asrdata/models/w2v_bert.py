@@ -2,6 +2,7 @@
 
 from asrdata.features import W2vBert
 from asrdata.models.ctc import CtcFamily
+from asrdata.models.family import require_processor
 
 
 class W2vBertFamily(CtcFamily):
@@ -13,7 +14,7 @@ class W2vBertFamily(CtcFamily):
 
     @property
     def extractor(self) -> W2vBert:
-        self.require_processor(sampling_rate=16000, stride=W2vBert.stacked_frames)
+        require_processor(self, sampling_rate=16000, stride=W2vBert.stacked_frames)
         return W2vBert(num_bins=self.config.get("feature_projection_input_dim", 160) // W2vBert.stacked_frames)
 
     @property

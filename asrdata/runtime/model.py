@@ -51,6 +51,8 @@ def load_model(job: Job, roles: Sequence[str], task: str, **ready: Any) -> Model
     data.pipeline.opened(roles)
     recipe = build_recipe(settings, data)
     if saved is None:
+        if hasattr(recipe, "check_features") and isinstance(data, SpeechDataModule):  # decoding calls no `setup`
+            recipe.check_features(data.pipeline.features, trains=False)  # type: ignore[operator]
         return Model(data, recipe, redacted(str(settings.recipe["pretrained"])))
     saved.check_fits(recipe)
     recipe.on_load_checkpoint(saved.contents)
