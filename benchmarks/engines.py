@@ -26,11 +26,14 @@ from recordings import clips, joined
 WHISPER, CTC = "openai/whisper-tiny", "facebook/wav2vec2-base-960h"
 HEAD, OTHER = "10.77.0.1", "10.77.0.2"
 NAMESPACE = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
+# `ray start`, which may join a cluster though its processes are told not to look for a route to the internet.
 RAY = """
+from types import SimpleNamespace
 from asrdata.runtime.ray_cluster import without_api_server
-from ray.scripts.scripts import main
+from ray.scripts import scripts
+scripts.ray_constants = SimpleNamespace(**vars(scripts.ray_constants) | {"ENABLE_RAY_CLUSTER": True})
 with without_api_server():
-    main()
+    scripts.main()
 """
 RAY_START = [sys.executable, "-c", RAY, "start", "--num-cpus=1", "--object-store-memory=200000000"]
 HOURS, WORKERS = 1_000_000, 1000

@@ -247,7 +247,7 @@ def on_ray(folder, *arguments):
     if arguments[0] == "cluster":  # or its nodes would look for a route to the internet, to learn their address
         variables |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "0" * 64}
     command = [*ISOLATED, sys.executable, PROGRAMS / "on_ray.py", *arguments]
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "timeout": 500}
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "timeout": 300}
     done = subprocess.run(command, cwd=folder, env=os.environ | variables, **options)
     assert done.returncode == 0, done.stdout[-6000:]
     return json.loads((folder / "seen.json").read_text()) | {"output": done.stdout}

@@ -56,6 +56,8 @@ class RayEngine(Engine):
 
     def _run_tasks(self, stage: Stage[Any], shared: "_Shared", report: Report) -> None:
         ray, needs = self._connected(), self._needs(stage)
+        if not self._nodes():
+            log.warning("The Ray cluster has no CPU, so the job waits for a node.")
         sent = ray.put(_Sent.of(stage.work, shared, has_tables=bool(self.address)))
         # Ray would end a GPU's process after each task, and with it the model.
         task = ray.remote(max_retries=TRIES, max_calls=0, **needs)(_task)
@@ -123,10 +125,8 @@ class RayEngine(Engine):
     def _ask_nodes(self, shared: "_Shared") -> None:
         """A node that joins later is asked when it gets its first task."""
         ray, asked = self._connected(), {}
-        if not (nodes := self._nodes()):
-            log.warning("The Ray cluster has no CPU yet, so the job waits for a node.")
         ask = ray.remote(num_cpus=0, max_retries=0)(_fault)
-        for node in nodes if self.address else ():
+        for node in self._nodes() if self.address else ():
             there = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
             asked[node["NodeManagerAddress"]] = ask.options(scheduling_strategy=there).remote(shared)
         for address, answer in asked.items():

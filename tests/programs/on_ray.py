@@ -18,12 +18,14 @@ from asrdata.errors import AsrDataError
 from asrdata.runtime.job import Job, run_job
 from asrdata.runtime.ray_engine import RayEngine
 
+# `ray start`, which may join a cluster though its processes are told not to look for a route to the internet.
 NODE = """
-import sys
+from types import SimpleNamespace
 from asrdata.runtime.ray_cluster import without_api_server
-from ray.scripts.scripts import main
+from ray.scripts import scripts
+scripts.ray_constants = SimpleNamespace(**vars(scripts.ray_constants) | {"ENABLE_RAY_CLUSTER": True})
 with without_api_server():
-    main()
+    scripts.main()
 """
 STRANGER = "import ray, sys; ray._raylet.GcsClient(address=sys.argv[1]).internal_kv_put(b'a', b'b')"
 
@@ -72,7 +74,7 @@ def cluster(served, temp_dir, *overrides):
     for name in ("own", "cache"):
         Path(name).mkdir()
     start("--head", "--num-cpus=0", "--include-dashboard=false", f"--temp-dir={temp_dir}")
-    (joining := threading.Thread(target=join)).start()
+    (joining := threading.Thread(target=join, daemon=True)).start()
     ray = ["engine=ray", "engine.address=127.0.0.1:6379", "cache_dir=cache"]
     export = ["task=export", "task.format=webdataset", "task.shards=3"]
     with Server(Path(served)) as server:
