@@ -205,9 +205,11 @@ def test_hostile_text_stays_text_and_no_edit_is_lost_unseen(chromium, review, tm
     tab.shows("#charts", HOSTILE)
     assert tab.texts("tbody td").count(HOSTILE) == 5 and len(tab.texts("script, img, b")) == 2
 
-    assert client.decide(0, text="from another tab") == 200
     tab.press("e")
     tab.replace_text("mine")
+    assert client.decide(0, text="from another tab") == 200
+    tab.click("tbody tr")  # the text that was typed before must not replace it unasked
+    tab.shows("#badge", "corrected")
     tab.press("Enter")
     tab.shows("#error", "from another tab")
     with monkeypatch.context() as patch:

@@ -14,7 +14,11 @@ function element(tag, properties, ...children) {
 const isFilter = key => ["q", "status", "word", "character"].includes(key) || /^(is|in)\./.test(key);
 const labelOf = column => (Object.hasOwn(LABELS, column) ? LABELS[column] : column);
 const count = number => number.toLocaleString("en");
-const hours = amount => (amount < 1 / 60 ? `${Math.round(amount * 3600)} s` : amount < 1 ? `${(amount * 60).toFixed(1)} min` : `${count(+amount.toFixed(1))} h`);
+
+function hours(amount) {
+  if (amount < 1 / 60) return `${Math.round(amount * 3600)} s`;
+  return amount < 1 ? `${(amount * 60).toFixed(1)} min` : `${count(+amount.toFixed(1))} h`;
+}
 
 class RequestError extends Error {}
 
@@ -113,9 +117,11 @@ function tableRow({ row, cells: saved }) {
   const made = element("tr", { id: `row-${row}`, ariaSelected: row === current?.row, onclick: () => openRow(row, true) });
   for (const column of page.columns) {
     const value = cells[column], isLong = ["text", "hypothesis", "reference", "message"].includes(column);
-    if (!page.numbers.includes(column)) made.append(element("td", { dir: isLong ? "auto" : "ltr", title: value, className: isLong ? "long" : "" }, value));
-    else if (value === null) made.append(element("td", {}));
-    else made.append(element("td", { className: "number" }, value.toFixed(page.digits[column])));
+    if (page.numbers.includes(column)) {
+      made.append(element("td", { className: "number" }, value?.toFixed(page.digits[column]) ?? ""));
+    } else {
+      made.append(element("td", { title: value, ...(isLong && { dir: "auto", className: "long" }) }, value));
+    }
   }
   made.firstChild.dataset.status = cells.status;
   return made;

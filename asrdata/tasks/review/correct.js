@@ -1,5 +1,5 @@
 // The open row. Nothing is shown as saved until the server has said that it is on the disk.
-const drafts = new Map(); // by row: text that has been typed and not saved
+const drafts = new Map(); // by row: text that has been typed and not saved, and the decision that it started from
 const undoable = []; // this tab's saves, each with the decision that it replaced
 const NO_DECISION = { text: null, exclude: false };
 const LAST = " (the last row)";
@@ -36,14 +36,16 @@ function showRow(row) {
   $("#fault").hidden = $("#problem").hidden = !row.problem;
   $("#original").textContent = row.original;
   $("#before").hidden = $("#original").hidden = row.status !== "corrected" || !row.original;
-  $("#text").value = drafts.get(row.row) ?? row.text;
+  $("#text").value = drafts.get(row.row)?.text ?? row.text;
   timeWords();
   showActions();
 }
 
 function showWords(line, words, tag) {
   line.replaceChildren(words.length ? "" : "(nothing)");
-  for (const [word, differs] of words) line.append(element(differs ? tag : "span", {}, word.trimEnd()), word.endsWith(" ") ? " " : "");
+  for (const [word, differs] of words) {
+    line.append(element(differs ? tag : "span", {}, word.trimEnd()), word.endsWith(" ") ? " " : "");
+  }
 }
 
 function showActions() {
@@ -55,13 +57,17 @@ function showActions() {
   $("#restore").disabled = !isUnsaved && current.status === "open";
 }
 
+const seenDecision = () => drafts.get(current.row)?.seen ?? current.decision;
+
 function noteDraft() {
-  $("#text").value === current.text.replace(/\r\n?/g, "\n") ? drafts.delete(current.row) : drafts.set(current.row, $("#text").value);
+  const text = $("#text").value;
+  if (text === current.text.replace(/\r\n?/g, "\n")) drafts.delete(current.row);
+  else drafts.set(current.row, { text, seen: seenDecision() });
   $(`#row-${current.row}`)?.replaceWith(tableRow(current));
   showActions();
 }
 
-// Returns whether it was saved. `seen` is the decision that this one is meant to replace.
+// Returns the row if it was saved, and else false. `seen` is the decision that this one is meant to replace.
 async function save({ row, id }, decision, seen) {
   let answer;
   try {
@@ -73,6 +79,7 @@ async function save({ row, id }, decision, seen) {
   if (answer.conflict) {
     const theirs = answer.decision.text === null ? `is ${answer.status}` : `reads “${answer.text}”`;
     showError(`${id} was NOT saved: it was changed elsewhere, and now ${theirs}. Repeat your decision to replace that.`);
+    if (drafts.has(row)) drafts.get(row).seen = answer.decision;
   } else {
     showError("");
     drafts.delete(row);
@@ -90,7 +97,7 @@ const exclusively = action => async (...values) => {
 };
 
 async function decide(decision, movesOn = true) {
-  const { row, id, decision: before } = current, answer = await save(current, decision, before);
+  const { row, id } = current, before = seenDecision(), answer = await save(current, decision, before);
   if (!answer) return;
   undoable.push({ row, id, before, after: answer.decision });
   $("#text").blur();
@@ -117,7 +124,7 @@ const actions = {
   save: exclusively(async () => {
     // A row that has no transcript is said to have no speech only from within the field.
     if (current.original === null && !$("#text").value && document.activeElement !== $("#text")) return edit();
-    await decide({ text: drafts.get(current.row) ?? current.text, exclude: false });
+    await decide({ text: drafts.get(current.row)?.text ?? current.text, exclude: false });
   }),
   take() {
     if (!current.other || isBusy) return;
@@ -148,7 +155,8 @@ const KEYS = {
 function actionFor(event) {
   const { target } = event, key = event.key.toLowerCase();
   if (target === $("#search")) return ["enter", "escape", "arrowdown"].includes(key) && (() => target.blur());
-  if (target === $("#text")) return key === "escape" ? () => target.blur() : key === "enter" && (event.shiftKey ? togglePlaying : actions.save);
+  if (target === $("#text") && key === "escape") return () => target.blur();
+  if (target === $("#text")) return key === "enter" && (event.shiftKey ? togglePlaying : actions.save);
   if (target.matches("select, input") || (target.matches("button, summary") && ["enter", " "].includes(key))) return null;
   if (key === "/") return () => $("#search").select();
   // On a keyboard for another script, a letter is the key in its place.
@@ -164,7 +172,9 @@ addEventListener("keydown", event => {
   if (!event.repeat || event.key.startsWith("Arrow")) action();
 });
 // After a click, Enter and Space are for the row again.
-addEventListener("click", event => event.detail && document.activeElement.matches("button, summary, #piece") && document.activeElement.blur());
+addEventListener("click", event => {
+  if (event.detail && document.activeElement.matches("button, summary, #piece")) document.activeElement.blur();
+});
 addEventListener("beforeunload", event => (drafts.size || isBusy) && event.preventDefault());
 $("#text").oninput = noteDraft;
 showView();

@@ -1,7 +1,6 @@
 """The rows under review as cached columns of numbers, which sort, filter and search without an object per row."""
 
 import json
-import math
 import unicodedata
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
@@ -149,14 +148,17 @@ def _columns(
     yield from extras.items()
     yield "duration", durations
     yield "rate", np.where(characters > 0, characters, np.nan) / np.where(durations > 0, durations, np.nan)
-    yield from ((name, list(cells(_FIELDS[name]))) for name in ("speaker", "language"))
+    for name in ("speaker", "language"):
+        if any(manifest.has(_FIELDS[name]) for manifest in manifests):
+            yield name, list(cells(_FIELDS[name]))
 
 
 def _encoded(cells: Sequence[Any] | np.ndarray, is_text: bool) -> dict[str, np.ndarray | Ragged]:
     """Return a column's arrays, or none if it is empty. A CSV file's numbers are text, and still count as numbers."""
     if not is_text and not any(isinstance(cell, bool) for cell in cells[:1000]):
         try:
-            numbers = np.fromiter((math.nan if cell in (None, "") else float(cell) for cell in cells), float)
+            filled = cells if isinstance(cells, np.ndarray) else [None if cell == "" else cell for cell in cells]
+            numbers = np.array(filled, float)
             return {"": np.where(np.abs(numbers) < 1e300, numbers, np.nan)} if np.isfinite(numbers).any() else {}
         except (ValueError, OverflowError):
             pass
