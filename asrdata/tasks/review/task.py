@@ -60,7 +60,7 @@ class Review:
             _create(path, splits)
             server = Server(pipeline, index, decisions := Decisions(path, index))
             # Printed and not logged, as others may be able to read the log file.
-            print(f"{len(index):,} rows. Decisions are saved in {path}. Ctrl+C stops the server. Open:", flush=True)
+            print(f"{len(index):,} row(s). Decisions go into {path}. Ctrl+C stops the server. Open:", flush=True)
             server.serve(socket, lambda address: print(f"\n    {address}\n", flush=True))
         counts = decisions.counts()
         said = ", ".join(f"{counts[status]:,} {status}" for status in ("corrected", "confirmed", "excluded"))
