@@ -66,6 +66,12 @@ def environment(tmp_path_factory):
     os.environ["ASRDATA_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture
+def usual_allocator(monkeypatch):
+    """A budget search on the CPU would slow down malloc for every later test of this process."""
+    monkeypatch.setattr("asrdata.datamodules.budget.return_freed_memory", lambda: None)
+
+
 @pytest.fixture(scope="session")
 def shared():
     folder = Path(os.environ.get("ASRDATA_TEST_DATA", ROOT.parent / "shared/data")).resolve()

@@ -131,6 +131,7 @@ class Noisy(Recorder):
 
 @pytest.mark.parametrize("schedule", [False, True])
 @pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.usefixtures("usual_allocator")
 def test_the_search_leaves_no_trace(small, schedule, device):
     def trained(data):
         trainer = new_trainer(accelerator=device, devices=1, max_epochs=1, limit_val_batches=0)
@@ -149,11 +150,15 @@ def test_ranks_agree_on_what_fits_under_a_memory_limit_and_a_resume_keeps_it(sma
     command = [*small, *TINY, AUTO, "recipe._target_=hungry.Hungry", "resume.dir=run", "corpus.test=[]"]
     done = cli(tmp_path, *command, *DDP, "trainer.devices=2", env={"LIMIT_MB": "9000 900"})
     found = result_of(tmp_path / "run")["max_batch_seconds"]
-    assert 8 <= found <= 0.7 * 900 / 40 and f"found {found}," in done.output
+    assert 8 <= found <= 0.5 * 900 / 40 and f"found {found}," in done.output
     done = cli(tmp_path, *command, "trainer.max_epochs=2", env={"LIMIT_MB": "9000"})
     assert result_of(tmp_path / "run")["max_batch_seconds"] == found and "auto found" not in done.output
-    done = cli(tmp_path, *command, "resume.dir=null", env={"LIMIT_MB": "140"}, ok=False)
-    assert "even one row of up to 3 s does not fit" in done.output
+
+
+@pytest.mark.usefixtures("usual_allocator")
+def test_a_row_that_does_not_fit(small):
+    with pytest.raises(ConfigError, match="even one row of up to 3 s does not fit in memory. Lower filter.max_seconds"):
+        new_trainer(limit_val_batches=0).fit(Noisy(), asrdata.load(*small, AUTO, "features.frame_shift_ms=2"))
 
 
 def test_auto_without_a_model(small, tmp_path):
@@ -167,6 +172,7 @@ def test_auto_without_a_model(small, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("usual_allocator")
 def test_the_gpu_check_runs_on_the_cpu(monkeypatch, capsys):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     import gpu

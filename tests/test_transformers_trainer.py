@@ -110,6 +110,7 @@ def test_two_ranks_are_killed_and_resume_with_the_same_batches(ctc, moonshine, f
 
 
 @pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.usefixtures("usual_allocator")
 def test_the_best_model_is_saved_for_the_pipeline_with_its_history(ctc, corpus, files, tmp_path, device):
     best = {"eval_strategy": "epoch", "save_strategy": "epoch", "metric_for_best_model": "cer"}
     best |= {"load_best_model_at_end": True, "learning_rate": 0.01, "use_cpu": device == "cpu", "bf16": device != "cpu"}

@@ -64,4 +64,4 @@ class WorstBatches:
         capacities = replace(self.rule, max_batch_seconds=seconds).capacities(sizes.costs, sizes)
         # A batch of n rows needs n items that each allow so many.
         most = np.count_nonzero(np.sort(capacities)[::-1] >= np.arange(1, len(sizes) + 1))
-        return capacities.clip(1, max(most, 1)).astype(int)
+        return capacities.clip(1, max(int(most), 1)).astype(int)

@@ -155,7 +155,7 @@ class DataModule(EitherDataModule, Generic[P]):
         loader.seek(self._fit.start)
         if self.trainer and is_fitting(self.trainer):
             loader.for_device(self.trainer.strategy.root_device)
-            if self.pipeline.planning.lacks_budget:
+            if self.pipeline.has_auto_budget:
                 fit_budget(self.pipeline, lightning_trial(self.trainer))
             loader.on_batch = partial(self._waits.log, self.trainer, loader.num_workers)
             self._fit.attach(self.trainer, loader)

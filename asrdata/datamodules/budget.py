@@ -5,10 +5,9 @@ import logging
 import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
@@ -22,20 +21,18 @@ from asrdata.batching import Budget
 from asrdata.batching.plan import Request
 from asrdata.batching.windowed.plan import WindowedPlan
 from asrdata.batching.worst import WorstBatches, least_budget
-from asrdata.core.machine import free_memory, kernel_figure
+from asrdata.datamodules.memory import Limit, memory_limit, return_freed_memory
 from asrdata.datamodules.ranks import gather, rank_and_world_size
 from asrdata.errors import ConfigError
-from asrdata.loading.cores import local_ranks
 from asrdata.loading.fetch import BatchDataset
 from asrdata.pipelines.pipeline import Pipeline
 
 log = logging.getLogger(__name__)
 
 _KEY = "batching.max_batch_seconds=auto"
-_GPU_SHARE, _CPU_SHARE = 0.85, 0.7  # of the free memory. The rest is for fragmentation, and on a CPU for the loader.
 _SAMPLED_ROWS = 500_000  # of a windowed plan
 _FEW_STEPS = 10
-_TOO_LARGE = re.compile(r"out of memory|alloc|create a primitive|32.?bit", re.IGNORECASE)
+_TOO_LARGE = re.compile(r"out of memory|alloc|32.?bit", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -50,12 +47,14 @@ class Trial:
 
 def fit_budget(pipeline: Pipeline, trial: Trial) -> None:
     """Give the pipeline the largest budget that fits on every rank. All ranks call it, and try the same batches."""
+    if is_on_cpu := (trial.device.type, sys.platform) == ("cpu", "linux"):
+        return_freed_memory()
+    if pipeline.found_budget:  # by the run that is resumed
+        return
     planning, (rank, world_size) = pipeline.planning, rank_and_world_size(None)
     largest, rule = pipeline.selection.largest, planning.rule
     assert isinstance(rule, Budget)
-    if largest.groups is not None or not (
-        trial.device.type == "cuda" or (trial.device.type, sys.platform) == ("cpu", "linux")
-    ):
+    if largest.groups is not None or not (is_on_cpu or trial.device.type == "cuda"):
         raise ConfigError(f"{_KEY} is for speech, on a CUDA device or under Linux on a CPU. Set it to a number.")
     longest = largest.lengths.clip(planning.packer.seconds if planning.packer else 0)
     least = least_budget(rule, replace(largest, lengths=longest))
@@ -69,7 +68,7 @@ def fit_budget(pipeline: Pipeline, trial: Trial) -> None:
             raise fetched.error
         return all(gather(fetched.batch is None or _steps(trial, source.receive(fetched.batch), limit)))
 
-    with _restored(trial), _memory_limit(trial.device, world_size) as limit:
+    with _restored(trial), memory_limit(trial.device, world_size) as limit:
         seconds = WorstBatches(rule, items, world_size).largest_budget(least, fits)
     if seconds is None:
         raise ConfigError(
@@ -102,7 +101,7 @@ def lightning_trial(trainer: Trainer) -> Trial:
     return Trial(module, loss, optimizer, strategy.root_device)
 
 
-def _steps(trial: Trial, batch: Any, limit: Callable[[], AbstractContextManager]) -> bool:
+def _steps(trial: Trial, batch: Any, limit: Limit) -> bool:
     """Whether a step fits beside the optimizer's state and earlier gradients, as under gradient accumulation."""
     is_first = all(parameter.grad is None for parameter in trial.model.parameters())
     try:
@@ -148,36 +147,3 @@ def _restored(trial: Trial) -> Iterator[None]:
 
 def _changeable(model: torch.nn.Module) -> dict[str, torch.Tensor]:
     return {name: w for name, w in model.named_parameters() if w.requires_grad} | dict(model.named_buffers())
-
-
-@contextmanager
-def _memory_limit(device: torch.device, world_size: int) -> Iterator[Callable[[], AbstractContextManager]]:
-    """Give a context in which a step has only its share of the memory that is free now."""
-    if device.type == "cuda":
-        torch.cuda.empty_cache()
-        margin = torch.empty(
-            int((1 - _GPU_SHARE) * torch.cuda.mem_get_info(device)[0]), dtype=torch.uint8, device=device
-        )
-        yield nullcontext
-        del margin
-        torch.cuda.empty_cache()
-        return
-    import resource
-
-    status, free = Path("/proc/self/status"), free_memory() // local_ranks(world_size, device)
-    for kind, used in ((resource.RLIMIT_AS, "VmSize"), (resource.RLIMIT_DATA, "VmData")):
-        if (most := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
-            free = min(free, most - kernel_figure(status, used))
-    most = kernel_figure(status, "VmData") + int(_CPU_SHARE * min(gather(free)))
-
-    @contextmanager
-    def limited() -> Iterator[None]:
-        """Linux would kill the process for too large a batch. Under this limit the allocation fails instead."""
-        before = resource.getrlimit(resource.RLIMIT_DATA)
-        resource.setrlimit(resource.RLIMIT_DATA, (most, before[1]))
-        try:
-            yield
-        finally:
-            resource.setrlimit(resource.RLIMIT_DATA, before)
-
-    yield limited

@@ -163,6 +163,10 @@ class Pipeline(Generic[S]):
     def planner(self) -> Planner | WindowedPlanner:
         return self._planner(self.states.windowed)
 
+    @property
+    def has_auto_budget(self) -> bool:
+        return bool(self.found_budget or self.planning.lacks_budget)
+
     def use_budget(self, seconds: float) -> None:
         """Train with this in place of `max_batch_seconds=auto`."""
         self.planning, self.found_budget = self.planning.with_budget(seconds), seconds
@@ -181,8 +185,7 @@ class Pipeline(Generic[S]):
             return {"tokenizer": tokenizer} | self.planning.identity(windowed) | custom | vocabulary
 
         def adopt(saved: dict[str, Any]) -> None:
-            is_auto = self.found_budget or self.planning.lacks_budget
-            if is_auto and saved["batching"]["kind"] == type(self.batching).__name__:
+            if self.has_auto_budget and saved["batching"]["kind"] == type(self.batching).__name__:
                 seconds = saved["batching"].get("max_batch_seconds", Budget.max_batch_seconds)
                 if seconds != "auto":
                     self.use_budget(seconds)

@@ -16,6 +16,7 @@ from asrdata.pipelines.speech.pipeline import SpeechPipeline
 from asrdata.scoring import Scoring
 from asrdata.text import HuggingFaceTokenizer
 from asrdata.transcribing.pretrained import family_of, hypotheses, row_losses, unwrapped
+from asrdata.transcribing.saving import NEVER
 from asrdata.transcribing.whisper_generation import generate_as_labelled, record_tuning, stop_suppressing
 
 _FIGURES = ("error_rate", "wer", "cer", "word_errors", "words", "utterances")
@@ -39,12 +40,15 @@ def fit_to_data(model: Any, pipeline: SpeechPipeline, role: str) -> None:
         # A pretrained tokenizer may have a few more ids than its model has outputs.
         used = max(tokenizer.blank_id or 0, *(int(split.tokens.values.max(initial=0)) for split in labels))
         least = used + 1 if isinstance(tokenizer, HuggingFaceTokenizer) else tokenizer.vocab_size
-        if not least <= (outputs := len(getattr(model, family.head_name).weight)) <= tokenizer.vocab_size:
+        head = getattr(model, family.head_name)
+        if not least <= (outputs := len(head.weight)) <= tokenizer.vocab_size:
             raise ConfigError(
                 f"{name} has {outputs} outputs, and the data's vocabulary {tokenizer.vocab_size} ids. Load the model "
                 "with vocab_size=data.vocab_size and ignore_mismatched_sizes=True."
             )
         model.config.pad_token_id = tokenizer.blank_id
+        if tokenizer.eos_id is not None and role == "train":  # never a label, but transformers would write it
+            head.bias.data[tokenizer.eos_id] = NEVER
     elif isinstance(prompts, WhisperPrompts):
         tuned_on = getattr(model.generation_config, "tuned_languages", [])
         generate_as_labelled(model, prompts, name)
@@ -74,7 +78,7 @@ def score(
         rows = zip(batch.ids, batch.texts, texts, strict=True) if beams and not batch.is_filler.any() else ()
         found += [{"split": batch.split, "id": n, "reference": r, "hypothesis": h} for n, r, h in rows]
         on_batch()
-    figures = {}
+    figures: dict[str, float] = {}
     for split, (errors, loss) in zip(splits, metrics, strict=True):
         counted = errors.compute() if beams else {}
         own = loss.compute() | {name: counted[name] for name in _FIGURES if name in counted}

@@ -107,9 +107,8 @@ class Trainer(transformers.Trainer):
 
         with pipeline.loader.fetcher().active():
             agree(open_data)
-            if pipeline.planning.lacks_budget:
-                self.create_optimizer()
-                fit_budget(pipeline, Trial(self.model, self._trial_loss, self.optimizer, self.args.device))
+            if pipeline.has_auto_budget:
+                self._fit_budget()
         return self._loader
 
     def get_eval_dataloader(self, eval_dataset: str | None = None) -> EvalLoader:
@@ -213,9 +212,16 @@ class Trainer(transformers.Trainer):
     def _load_rng_state(self, checkpoint: str | None) -> None:
         """Each step seeds itself, and a rank that was killed while saving may have left half a file."""
 
-    def _trial_loss(self, batch: Any) -> torch.Tensor:
-        with self.accelerator.autocast():
-            return self.compute_loss(self.model, {"batch": batch.to(self.args.device)}, num_items_in_batch=1)
+    def _fit_budget(self) -> None:
+        def loss(batch: Any) -> torch.Tensor:
+            with self.accelerator.autocast():
+                return self.compute_loss(self.model, {"batch": batch.to(self.args.device)}, num_items_in_batch=1)
+
+        self.create_optimizer()
+        # DDP, which wraps the model only later, keeps a second copy of the gradients.
+        buckets = [torch.empty_like(p) for p in self.model.parameters() if p.requires_grad and self.args.world_size > 1]
+        fit_budget(self.data.pipeline, Trial(self.model, loss, self.optimizer, self.args.device))
+        del buckets
 
 
 def _check_role(data: SpeechDataModule, role: Any) -> None:

@@ -20,6 +20,13 @@ class Hungry(Ctc):
         if stage == "fit":
             limit_memory(int(os.environ["LIMIT_MB"].split()[self.global_rank]))
 
+    def on_train_end(self):
+        """Freed tensors must go back to the system, even from below one that stays, or the heap would keep growing."""
+        torch.empty(8_000_000, dtype=torch.uint8)  # glibc learns from this to keep smaller blocks in its heap
+        before = kernel_figure(Path("/proc/self/status"), "VmData")
+        self.kept = [torch.empty(1_000_000, dtype=torch.uint8) for _ in range(300)][-1]
+        assert kernel_figure(Path("/proc/self/status"), "VmData") - before < 50e6
+
     def loss(self, batch):
         held = torch.empty(len(batch.ids), batch.features.shape[1], 400_000, dtype=torch.uint8)
         return super().loss(batch) + 0 * len(held)
