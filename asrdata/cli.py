@@ -24,6 +24,7 @@ from asrdata.config.secrecy import redacted_override, scrub, share_secrets
 from asrdata.config.settings import check_key, resolve
 from asrdata.errors import AsrDataError, ConfigError
 from asrdata.io import redacted
+from asrdata.runtime.console import logging_beside_progress_bars
 from asrdata.runtime.job import Job, calm_garbage_collector, global_rank, record_failure, run_job
 
 log = logging.getLogger(__name__)
@@ -53,7 +54,8 @@ def _app(config: DictConfig) -> float | None:
     try:
         loader, overrides = GlobalHydra.instance().config_loader(), run.overrides.task
         chosen = chosen_keys(loader, run.job.config_name, overrides, run.overrides.hydra)
-        settings = resolve(config, override_keys(overrides), Path(run.runtime.cwd), chosen)
+        with logging_beside_progress_bars():  # a pretrained model's config may be downloaded
+            settings = resolve(config, override_keys(overrides), Path(run.runtime.cwd), chosen)
         share_secrets()
         objective = run_job(Job(settings, folder))
         return math.inf if objective is None and run.mode == RunMode.MULTIRUN else objective

@@ -72,7 +72,8 @@ class PretrainedRecipe(Recipe):
         if self.gradient_checkpointing:
             if not model.supports_gradient_checkpointing:
                 raise ConfigError(f"transformers has no gradient checkpointing for {self.family.name}. Switch it off.")
-            model.gradient_checkpointing_enable({"use_reentrant": False})
+            name = "activation" if hasattr(model, "activation_checkpointing_enable") else "gradient"  # its older name
+            getattr(model, f"{name}_checkpointing_enable")({"use_reentrant": False})
         for name, parameter in model.named_parameters():
             if self.family.frozen and re.search(self.family.frozen, name):
                 parameter.requires_grad_(False)

@@ -1,5 +1,6 @@
 """What `experiment=pretrained` promises for every family, each as a tiny random model with its real processor."""
 
+import re
 import socket
 from dataclasses import replace
 
@@ -96,7 +97,9 @@ def test_the_loss_falls_and_all_that_is_trained_gets_a_gradient(models, common, 
     data, recipe = built(*common, f"recipe.pretrained={models[family]}", "recipe.learning_rate=3e-3", *options)
     batch, optimizer = next(iter(data.train_dataloader())), recipe.configure_optimizers()
     statistics = {name: buffer.clone() for name, buffer in recipe.named_buffers() if "running" in name}
-    losses = []
+    losses, calls = [], []
+    layer = next(module for name, module in recipe.named_modules() if re.search(r"\.layers\.0\..*norm", name))
+    layer.register_forward_pre_hook(lambda *_: calls.append(1))
     for _ in range(3):
         torch.manual_seed(0)
         np.random.seed(0)
@@ -104,7 +107,7 @@ def test_the_loss_falls_and_all_that_is_trained_gets_a_gradient(models, common, 
         losses.append(recipe.loss(batch))
         losses[-1].backward()
         optimizer.step()
-    assert losses[2] < losses[1] < losses[0] and recipe.model.is_gradient_checkpointing == bool(options)
+    assert losses[2] < losses[1] < losses[0] and len(calls) == (6 if options else 3)
     trained = [name for name, weights in recipe.named_parameters() if weights.requires_grad]
     assert trained == [name for name, weights in recipe.named_parameters() if weights.grad is not None]
     assert all("lora_" in name or "_head" in name for name in trained) == bool(options)
