@@ -29,6 +29,7 @@ class PretrainedCtc(PretrainedRecipe, CtcRecipe):
 
     family_class = CtcFamily
     family: CtcFamily
+    _for_inference: FastModule | None
     window_seconds = 15.0  # of a long recording, as attention takes quadratic time
     ctc_subsampling = staticmethod(pretrained_stride)
 

@@ -37,6 +37,7 @@ class WhisperRecipe(Seq2Seq):
 
     family_class = WhisperFamily
     labels: WhisperPrompts
+    _for_inference: ConvertedWhisper | None
 
     def __init__(self, *, cache: Cache | None = None, **common: Any) -> None:
         super().__init__(**common)
