@@ -51,6 +51,12 @@ def shell(*words: object) -> None:
     subprocess.run(list(map(str, words)), check=True, timeout=120, stdout=subprocess.DEVNULL)
 
 
+def timed(arguments: list[str]) -> float:
+    start = time.perf_counter()
+    subprocess.run([sys.executable, *arguments], check=True, timeout=3600, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - start
+
+
 def start_node() -> subprocess.Popen:
     """Return the process whose end takes the node's processes, its network and its link with it."""
     script = f'read _; ip link set lo up; ip addr add {OTHER}/24 dev far; ip link set far up; exec "$@"'
@@ -70,11 +76,11 @@ def with_a_kill(arguments: list[str], made: Callable[[], int], total: int) -> li
     node, start = start_node(), time.perf_counter()
     job = subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL)
     before = fetched = None
-    while job.poll() is None and not (made() >= total / 3 and fetched and fetched > 1e6):
+    while job.poll() is None and not (made() >= total / 3 and fetched and fetched > 5e5):
         sent = psutil.net_io_counters(pernic=True)["near"].bytes_sent
         before = sent if before is None or not made() else before
         fetched = sent - before
-        time.sleep(0.02)
+        time.sleep(0.05)
     node.kill()
     at_kill = made()
     if job.wait(timeout=900) or at_kill >= total:
@@ -84,11 +90,10 @@ def with_a_kill(arguments: list[str], made: Callable[[], int], total: int) -> li
 
 def nodes() -> None:
     (bucket := Path("s3/speech")).mkdir(parents=True)
-    some = clips()
-    for name, count, copies in (("few", 4, 1), ("many", 16, 20)):
+    for name, count, some in (("few", 4, clips()[::3]), ("many", 16, clips() * 20)):
         for number in range(count):
             with tarfile.open(bucket / f"{name}-{number:02}.tar", "w") as tar:
-                for index, clip in list(enumerate(some * copies))[number::count]:
+                for index, clip in list(enumerate(some))[number::count]:
                     tar.add(clip.path, f"{index}.flac")
                     (text := tarfile.TarInfo(f"{index}.txt")).size = len(clip.text)
                     tar.addfile(text, io.BytesIO(clip.text.encode()))
@@ -104,13 +109,13 @@ def nodes() -> None:
 
     ray, rows = ["engine=ray", f"engine.address={HEAD}:6379"], []
     transcribe = ["task=transcribe", "experiment=whisper", f"recipe.pretrained={WHISPER}", "task.format=srt"]
-    transcribe += ["corpus=webdataset", "corpus.test=['s3://speech/few-*.tar']", "batching.eval_batch_size=4"]
+    transcribe += ["corpus=webdataset", "corpus.test=['s3://speech/few-*.tar']", "batching.eval_batch_size=2"]
     export = ["task=export", "corpus=webdataset", "corpus.train=['s3://speech/many-*.tar']", "task.shards=60"]
     for name, overrides, counted, compared in (
         ("transcribe", transcribe, "parts/[!v]*/*.jsonl", ["transcripts.jsonl", "srt/*.srt"]),
         ("export", [*export, "task.dir=export"], "data/*.parquet", ["data/*.parquet", "README.md"]),
     ):
-        run_watched(*command(name, *overrides))
+        timed(command(name, *overrides))
         Path(name).rename("local")  # the rows may name the run's folder
         for kind in ("indexes", "manifests"):
             shutil.rmtree(f"cache/{kind}")
@@ -138,9 +143,7 @@ def workers(copies: str = "1") -> None:
     for engine in ("local", "ray"):
         figures = []
         for count in (1, 2):
-            _, seconds, _ = run_watched(
-                *command(out := f"{engine}{count}", *task, f"engine={engine}", f"engine.workers={count}")
-            )
+            seconds = timed(command(out := f"{engine}{count}", *task, f"engine={engine}", f"engine.workers={count}"))
             times = sorted(part.stat().st_mtime for part in Path(out).glob("parts/*/*.jsonl"))
             figures += [2 * 4 * (len(times) - 4) / (times[-1] - times[3]), seconds]
             written.add(Path(out, "transcripts.jsonl").read_bytes())
@@ -163,7 +166,7 @@ def scale() -> None:
         *_, megabytes = run_watched(*command("job", f"task={task}", *model, *corpus))
         return sum(os.times()[2:4]) - sum(before[2:4]), megabytes
 
-    run_watched(*command("warm", "task=transcribe", *model, "corpus=folder", f"corpus.root={clips()[0].path.parent}"))
+    timed(command("warm", "task=transcribe", *model, "corpus=folder", f"corpus.root={clips()[0].path.parent}"))
     first, _ = run("transcribe", 1)
     parts = list(Path("job/parts").rglob("*.jsonl"))
     idle, least = run("transcribe", 1)

@@ -148,7 +148,8 @@ def serve(
             send(message)
 
     logging.root.handlers = [QueueHandler(cast(Any, SimpleNamespace(put_nowait=post)))]
-    logging.root.setLevel(logging.INFO)
+    logging.root.setLevel(logging.WARNING)
+    logging.getLogger("asrdata").setLevel(logging.INFO)
     _device.set(device)
     try:
         with scope(), limited_to(cores):

@@ -42,6 +42,7 @@ class LocalEngine(Engine):
         count = min(asked, len(stage.chunks))
         if not self.workers or gpus:
             cores = max(available_cores() // count, 1)
+            cores = min(cores, asked_cores(cores)) if stage.has_model and not gpus and count > 1 else cores
         else:  # the cores of workers that would have no chunk go to the others' threads
             cores = asked_cores() * (1 if stage.has_model else asked // count)
         # Neither CUDA nor a model's threads survive a fork.

@@ -59,7 +59,7 @@ def summarize(pipeline: Pipeline, roles: Sequence[str], world_size: int) -> dict
         lines["corrections"] = corrector.summary()
     if "train" in roles and pipeline.entries("train"):
         lines |= describe_training(pipeline, world_size)
-    evaluated = [role for role in roles if role != "train" and pipeline.entries(role)]
+    evaluated = [role for role in roles if role != "train" and pipeline.entries(role) and world_size > 1]
     if fillers := sum(int((pipeline.evaluation_plan(role, world_size).grid == FILLER).sum()) for role in evaluated):
         lines["evaluation fillers"] = f"{fillers}, which are not scored"
     return lines | pipeline.builder.facts(roles)
@@ -117,6 +117,8 @@ def exclusions(pipeline: Pipeline) -> dict[str, Any]:
 
 def amount_in(pipeline: Pipeline, split: Split, role: str) -> str:
     """Return what follows the count of a split's rows."""
+    if isinstance(split, SpeechSplit) and not split.manifest.holds_features:  # which needs no transcript tokenized
+        return f", {_amount(float(split.manifest.durations.sum()), 's')}"
     total, unit = 0.0, "items"
     for sizes in map(pipeline.builder.plan_inputs(Rows([split]), role).sizes_of, row_blocks(len(split))):
         total, unit = total + float(sizes.lengths.sum()), sizes.unit
