@@ -35,6 +35,7 @@ class WhisperRecipe(Seq2Seq):
         asrdata experiment=whisper recipe.pretrained=openai/whisper-small recipe.lora_rank=16 recipe.beams=5
     """
 
+    takes_any_threads = True  # CTranslate2's results do not depend on their number
     family_class = WhisperFamily
     labels: WhisperPrompts
     _for_inference: ConvertedWhisper | None

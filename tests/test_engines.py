@@ -14,12 +14,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from sharding import members_of, recordings, write_tar
 
 from asrdata.core import parallel
-from asrdata.core.engine import Engine, Stage
+from asrdata.core.engine import Done, Engine, ModelNeeds, Stage
 from asrdata.core.local import LocalEngine
 from asrdata.core.runner import PartFiles, cut_by_seconds, run_rows
 from asrdata.errors import AsrDataError, ConfigError, DataError
@@ -72,9 +73,28 @@ def test_only_a_job_that_is_worth_it_starts_processes(squares, tmp_path, monkeyp
         assert len(pids) == processes and (os.getpid() in pids) == (processes == 1)
 
 
+@pytest.mark.parametrize("workers", [None, 1, 3])
+def test_a_model_whose_results_depend_on_its_threads_always_has_one(monkeypatch, workers):
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    monkeypatch.setattr("asrdata.core.local.available_cores", lambda: 8)
+    monkeypatch.setattr("asrdata.core.local.free_memory", lambda: 5 << 30)
+    before, seen = torch.get_num_threads(), set()
+
+    def work(chunks, report):
+        report(Done(60 * len(chunks), (os.getpid(), torch.get_num_threads())))
+
+    torch.set_num_threads(2)
+    stage = Stage(
+        description="", work=work, chunks=range(9), sizes=[60] * 9, name=str, model=ModelNeeds(1 << 30, False)
+    )
+    LocalEngine(workers=workers).run(stage, seen.add)
+    torch.set_num_threads(before)
+    assert [threads for _, threads in seen] == [1] * (workers or 2)  # only two fit the memory
+
+
 def test_each_gpu_has_one_worker_which_opens_its_model_once(squares, tmp_path):
     (engine := LocalEngine()).devices = ["cuda:0", "cuda:1"]
-    found = squares(engine, tmp_path, 120, has_model=True)
+    found = squares(engine, tmp_path, 120, model=ModelNeeds(1000, False))
     assert sorted(device for _, device in {one[1:] for one in found.values()}) == engine.devices
     assert len(lines(tmp_path / "opened")) == 2
 

@@ -23,7 +23,7 @@ from asrdata.errors import AsrDataError
 C = TypeVar("C")
 T = TypeVar("T")
 
-MODEL_CORES = 4  # by default, of a worker that runs a model on a CPU: each holds a copy of it
+MODEL_CORES = 4  # by default, of a worker that may run a model on several: each worker holds a copy of it
 TRIES = 3  # of a chunk whose worker dies
 _device: ContextVar[str] = ContextVar("device", default="cpu")
 
@@ -34,6 +34,17 @@ class Done(NamedTuple):
     size: float  # of `Stage.sizes`
     result: Any = None
     seconds: float | None = None  # of audio, where `size` was a guess
+
+
+class ModelNeeds(NamedTuple):
+    size: int  # bytes of weights
+    # If not, its results on a CPU depend on the number of threads, which is then the same in every worker.
+    takes_any_threads: bool
+
+    @property
+    def memory(self) -> int:
+        """About what a worker takes in all."""
+        return self.size + (1 << 30)
 
 
 Report = Callable[[Done], object]
@@ -55,7 +66,7 @@ class Stage(Generic[C]):
     unit: str = ""
     folder: Path | None = None  # in which the workers write
     inputs: Sequence[str] = ()  # some of the local files that they read
-    has_model: bool = False
+    model: ModelNeeds | None = None
     is_remote: bool = False  # it mostly waits for a server, which threads do as well as processes
     bundle_size: float = 1200  # the most that a worker is given at once, if it has more than one chunk
 
@@ -85,20 +96,23 @@ class Engine:
 
     def run(self, stage: Stage[Any], on_result: Callable[[Any], object] = lambda _: None) -> None:
         """Do every chunk under one progress bar. Results come in any order, and again from a chunk that is redone."""
-        per_unit, total, planned, measured = 1 if stage.unit else 3600, sum(stage.sizes), 0.0, 0.0
+        total, planned, measured = sum(stage.sizes), 0.0, 0.0
+
+        def shown(size: float) -> float:
+            return round(size) if stage.unit else size / 3600
 
         def report(done: Done) -> None:
             nonlocal planned, measured
             planned, measured = planned + done.size, measured + (done.size if done.seconds is None else done.seconds)
             if measured > 0 and planned > 0 and not bar.disable:
-                bar.total = max(total / planned, 1) * measured / per_unit
-                bar.update(min(measured / per_unit, bar.total) - bar.n)
+                bar.total = shown(max(total / planned, 1) * measured)
+                bar.update(shown(measured) - bar.n)
             if done.result is not None:
                 on_result(done.result)
 
         style = {"unit": f" {stage.unit or 'hours'}", "unit_scale": not stage.unit, "disable": not self.is_first}
         if stage.chunks:
-            with progress(None, stage.description, total=total / per_unit, **style) as bar:
+            with progress(None, stage.description, total=shown(total), **style) as bar:
                 self._run(stage, report)
 
     def check_shared(self, folder: Path) -> None:

@@ -16,7 +16,7 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from asrdata.core.engine import MODEL_CORES, TRIES, Done, Engine, Report, Stage, Work, received, serve
-from asrdata.core.machine import available_cores, limited_to
+from asrdata.core.machine import available_cores, free_memory, limited_to
 from asrdata.core.parallel import become_worker, can_fork
 from asrdata.errors import check_range
 
@@ -24,12 +24,13 @@ log = logging.getLogger(__name__)
 
 # Seconds of audio that are worth starting one more worker for. One with a model must import torch and load it.
 _WORTH_A_WORKER, _WORTH_A_MODEL = 600, 1800
+_WORTH_BYTE_SECONDS = 40 * 10**9  # the same where a worker has one thread: 100 s for a model of 400 MB
 _active: ContextVar[Engine] = ContextVar("engine")
 
 
 @dataclass(kw_only=True)
 class LocalEngine(Engine):
-    """`workers` processes of one core each or, by default, as many as the machine and the job are worth."""
+    """`workers` processes of one core or GPU each or, by default, as many as the machine and the job are worth."""
 
     workers: int | None = None
 
@@ -37,18 +38,18 @@ class LocalEngine(Engine):
         check_range("engine.workers", self.workers, 1)
 
     def _run(self, stage: Stage[Any], report: Report) -> None:
-        gpus = (stage.has_model and self.devices) or []
+        gpus = (stage.model and self.devices) or []
+        has_fixed_threads = bool(stage.model and not gpus and not stage.model.takes_any_threads)
         asked = self.workers or self._worthwhile(stage, len(gpus))
         count = min(asked, len(stage.chunks))
-        if not self.workers or gpus:
-            cores = max(available_cores() // count, 1)
-            cores = min(cores, asked_cores(cores)) if stage.has_model and not gpus and count > 1 else cores
+        if has_fixed_threads or (self.workers and stage.model and not gpus):
+            cores = asked_cores()
         else:  # the cores of workers that would have no chunk go to the others' threads
-            cores = asked_cores() * (1 if stage.has_model else asked // count)
+            cores = max((asked * asked_cores() if self.workers and not gpus else available_cores()) // count, 1)
         # Neither CUDA nor a model's threads survive a fork.
-        forks = can_fork() and not (stage.has_model and (gpus or cores > 1 or not self.workers))
-        if asked == 1 or not (forks or (stage.has_model and _can_spawn())):
-            with limited_to(cores * count):
+        forks = can_fork() and not (stage.model and (gpus or cores > 1 or not (self.workers or has_fixed_threads)))
+        if asked == 1 or not (forks or (stage.model and _can_spawn())):
+            with limited_to(cores if has_fixed_threads else cores * count):
                 stage.work(stage.chunks, report)
             return
         # A forked worker has the work already, and so it need not pickle.
@@ -58,11 +59,18 @@ class LocalEngine(Engine):
         _run_in(stage, [_Process("fork" if forks else "spawn", work, server) for server in servers], report)
 
     def _worthwhile(self, stage: Stage[Any], gpus: int) -> int:
-        if stage.has_model:
-            most = min(gpus or available_cores() // MODEL_CORES, sum(stage.sizes) // _WORTH_A_MODEL)
-        else:
-            most = min(available_cores(), sum(stage.sizes) // (1 if stage.unit else _WORTH_A_WORKER))
-        return 1 if stage.is_remote else max(min(int(most), len(stage.chunks)), 1)
+        most, worth = available_cores(), 1 if stage.unit else _WORTH_A_WORKER
+        if (model := stage.model) and (gpus or model.takes_any_threads):
+            most, worth = gpus or most // MODEL_CORES, _WORTH_A_MODEL
+        elif model:
+            most, worth = most // asked_cores(), min(max(_WORTH_BYTE_SECONDS // (model.size + 1), 30), _WORTH_A_MODEL)
+        if model and not gpus:
+            try:
+                most = min(most, free_memory() // model.memory)
+            except OSError:  # only Linux tells
+                most = min(most, MODEL_CORES)
+        most = min(most, int(sum(stage.sizes) // worth))
+        return 1 if stage.is_remote else max(min(most, len(stage.chunks)), 1)
 
 
 def asked_cores(default: int = 1) -> int:

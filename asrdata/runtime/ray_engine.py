@@ -107,15 +107,16 @@ class RayEngine(Engine):
     def _needs(self, stage: Stage[Any]) -> dict[str, int]:
         """Return a task's resources. It has several cores for a model, or where there are few chunks to share them."""
         nodes = [node["Resources"] for node in self._nodes()]
-        if with_gpus := [node for node in nodes if node.get("GPU") and stage.has_model and self.devices is not None]:
+        if with_gpus := [node for node in nodes if node.get("GPU") and stage.model and self.devices is not None]:
             cores = min(MODEL_CORES, *(node["CPU"] // node["GPU"] for node in with_gpus))
             return {"num_gpus": 1, "num_cpus": max(int(cores), 1)}
         cpus = [int(node["CPU"]) for node in nodes] or [1]
-        if stage.has_model:
-            wanted = asked_cores(1 if self.workers else MODEL_CORES)
-        else:
+        if not stage.model:
             wanted = (self.workers * asked_cores() if self.workers else sum(cpus)) // len(stage.chunks)
-        return {"num_cpus": max(min(wanted, *cpus), 1)}
+            return {"num_cpus": max(min(wanted, *cpus), 1)}
+        wanted = asked_cores(MODEL_CORES if stage.model.takes_any_threads and not self.workers else 1)
+        memory = min([stage.model.memory, *(int(node.get("memory", 0)) for node in nodes)])
+        return {"num_cpus": max(min(wanted, *cpus), 1), "memory": 0 if self.workers else memory}
 
     def _slots(self, needs: dict[str, int]) -> int:
         resource, each = ("GPU", 1) if "num_gpus" in needs else ("CPU", needs["num_cpus"])

@@ -50,7 +50,7 @@ class DecodingJob:
     def run(self, parts: PartFiles, engine: Engine, description: str) -> None:
         inputs = [*self._recognizer.files, *some_files(split.manifest for split in self._splits)]
         inputs += [str(split.copied_store.folder) for split in self._splits if split.copied_store]
-        run_rows(self, parts, engine, description, has_model=True, inputs=inputs)
+        run_rows(self, parts, engine, description, model=self._recognizer.needs(), inputs=inputs)
 
     def chunks(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, _Batch]]:
         for split, span in zip(self._splits, Rows(self._splits).spans, strict=True):

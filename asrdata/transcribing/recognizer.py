@@ -14,7 +14,7 @@ import torch
 from lightning_fabric.plugins import Precision
 
 from asrdata.aligning import Aligner
-from asrdata.core.engine import Engine
+from asrdata.core.engine import Engine, ModelNeeds
 from asrdata.errors import ConfigError, DataError, check_choice, check_range
 from asrdata.formats.segments import Segment
 from asrdata.formats.transcripts import Transcript, read_transcript
@@ -119,6 +119,10 @@ class Recognizer:
         """Open a split that is not one of the pipeline's corpus."""
         manifest = scan(listing, copy(self.pipeline.cache))  # each Cache looks at a file only once
         return SpeechSplit(name=name, fingerprint=manifest.fingerprint, listing=listing, manifest=manifest)
+
+    def needs(self) -> ModelNeeds:
+        weights = self.model.parameters() if isinstance(self.model, torch.nn.Module) else ()
+        return ModelNeeds(sum(one.nbytes for one in weights), getattr(self.model, "takes_any_threads", False))
 
     def to_device(self) -> None:
         """The model moves there only once it is to decode, which a driver's never does."""

@@ -35,7 +35,7 @@ class Squares:
             report(Done(60, (number, number**2, os.getpid(), worker_device())))
 
 
-def squares(engine, folder, count=20, has_model=False, **options):
+def squares(engine, folder, count=20, model=None, **options):
     """Return each number's square, process and device."""
     Path(folder).mkdir(exist_ok=True)
     work, found = Squares(folder, **options), {}
@@ -45,7 +45,7 @@ def squares(engine, folder, count=20, has_model=False, **options):
         chunks=range(count),
         sizes=[60] * count,
         name="{}.wav".format,
-        has_model=has_model,
+        model=model,
     )
     engine.run(stage, lambda result: found.update({result[0]: result[1:]}))
     return found
