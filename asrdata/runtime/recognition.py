@@ -143,7 +143,7 @@ class Decoding:
             self._signals.defer(partial(self._stop, os.getpid()))
         (settings, task), digest = self._order, _digest(recognizer, job.settings)
         order = json.dumps([settings.as_dict(), settings.given, sorted(settings.chosen), settings.secrets], default=str)
-        files = [path for path in (settings.ckpt_path, settings.recipe.get("pretrained")) if os.path.exists(path or "")]  # noqa: PTH110
+        files = list(filter(os.path.exists, [settings.ckpt_path or "", str(settings.recipe.get("pretrained") or "")]))
         recognizer = replace(recognizer, digest=digest, reload=partial(_reloaded, order, task, digest), files=files)
         transcriptions = recognizer.transcribe_splits(parents, job.folder / PARTS, engine, with_texts=with_texts)
         engine.close()
