@@ -38,7 +38,8 @@ def decode_rows(rows: list[CheckedRow], folder: Path, engine: Engine, cache: Cac
     with TableWriter(merged) as writer:
         writer.append({"words": Ragged.from_lists([], "u4")})
         for some in chunks(zip(rows, parts.read(job.keys), strict=True), _MERGED_ROWS):
-            for row, (row.length, row.rate, row.digest, faults, _) in some:
+            for row, result in some:
+                row.length, row.rate, row.digest, faults, _ = result
                 problems += [row.problem(*fault) for fault in faults]
             words = [result[-1] for _, result in some]
             writer.append({"words": Ragged(np.concatenate(words), np.cumsum([0, *map(len, words)]))})
