@@ -59,10 +59,7 @@ def budget_search(overrides: list[str], device: str) -> tuple[bool, str]:
     """The demo is repeated, and the model widened, so that memory is what ends the search on a GPU."""
     large = ["corpus.weights=[200]", "recipe.width=1024", "recipe.layers=24", "trainer.max_steps=3", "corpus.dev=[]"]
     result, _ = train(*large * (device == "cuda"), *overrides, "batching.max_batch_seconds=auto", "corpus.test=[]")
-    found = f"{result['max_batch_seconds']} s, then {result['final_step']} steps"
-    if device == "cuda":
-        found += f"; at most {torch.cuda.max_memory_allocated() / torch.cuda.mem_get_info()[1]:.0%} of the memory"
-    return result["final_step"] > 0, found
+    return result["final_step"] > 0, f"{result['max_batch_seconds']} s, then trained to step {result['final_step']}"
 
 
 def waiting(overrides: list[str]) -> tuple[bool, str]:
