@@ -90,7 +90,7 @@ def with_a_kill(arguments: list[str], made: Callable[[], int], total: int) -> li
 
 def nodes() -> None:
     (bucket := Path("s3/speech")).mkdir(parents=True)
-    for name, count, some in (("few", 4, clips()[::3]), ("many", 16, clips() * 20)):
+    for name, count, some in (("few", 4, clips()[::4]), ("many", 16, clips() * 20)):
         for number in range(count):
             with tarfile.open(bucket / f"{name}-{number:02}.tar", "w") as tar:
                 for index, clip in list(enumerate(some))[number::count]:

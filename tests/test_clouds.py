@@ -34,6 +34,7 @@ class Cloud(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url, self.objects, self.requests, self.sent = f"http://127.0.0.1:{self.server_port}", {}, [], []
+        self.quote = '"'  # around an ETag in a listing
         self.fault, self.metadata, self.tokens = lambda path: None, 1, set()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -95,7 +96,8 @@ class Handler(BaseHTTPRequestHandler):
         files, folders, rest = cloud.page(query.get("prefix", ""), query.get("continuation-token"))
         parts = [f"<CommonPrefixes><Prefix>{name}</Prefix></CommonPrefixes>" for name in folders]
         for name in files:
-            about = f'<Size>{len(cloud.objects[name])}</Size><ETag>"{cloud.hash(name, "md5")}"</ETag>'
+            tag = cloud.quote + cloud.hash(name, "md5") + cloud.quote
+            about = f"<Size>{len(cloud.objects[name])}</Size><ETag>{tag}</ETag>"
             parts.append(f"<Contents><Key>{escape(name)}</Key>{about}</Contents>")
         parts += [f"<IsTruncated>true</IsTruncated><NextContinuationToken>{rest}</NextContinuationToken>"] * bool(rest)
         return self.reply(f"<ListBucketResult>{''.join(parts)}</ListBucketResult>".encode())
@@ -184,6 +186,11 @@ def test_new_metadata_is_no_new_google_object(cloud):
     batches = loader("gs")
     cloud.metadata += 1
     assert len(set(ids_of(batches))) == len(SOME)
+
+
+def test_an_etag_that_is_listed_without_its_quotes_is_the_same(cloud):
+    cloud.quote = ""
+    assert len(set(ids_of(loader("s3")))) == len(SOME)
 
 
 @pytest.mark.parametrize("scheme", ROOTS)

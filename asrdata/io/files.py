@@ -72,6 +72,8 @@ def stamp(path: str | Path, *, is_thorough: bool = False) -> Stamp:
 
 
 def _version_in(info: dict[str, Any]) -> str | None:
+    if info.keys() & {"Key", "StorageClass"} and info.get("ETag"):  # some S3 servers' listings leave out its quotes
+        info = info | {"ETag": '"' + str(info["ETag"]).strip('"') + '"'}
     return next((str(info[key]) for key in _VERSION_KEYS + _TIME_KEYS if info.get(key) not in (None, "", '""')), None)
 
 
