@@ -2,7 +2,7 @@
 
     python benchmarks/pretrained.py [features] [agreement] [tuning]
 
-Only `features` runs unless others are named. Those download Parakeet (2.4 GB), and take about 8 CPU minutes each.
+Only `features` runs unless others are named. Those download Parakeet (2.4 GB), and take about 9 and 5 CPU minutes.
 """
 
 import sys
