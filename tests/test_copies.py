@@ -104,6 +104,28 @@ def test_another_take_of_the_same_words_is_no_copy(tmp_path, shared):
     assert takes and check(tmp_path, train=train, test=test)[:2] == [{}, {}]
 
 
+def test_excluding_the_copies_of_held_out_rows_passes_the_check(tmp_path, speech):
+    rows = [
+        (f"{kind}{n}.wav", speech[n][0][37 * len(kind) : 2 * RATE], "words") for n in range(5) for kind in ("a", "bb")
+    ]
+    shared, _, _ = check(tmp_path, "corpus.dev_fraction=0.3", train=rows)
+    assert shared and not any("-0.0" in message for message in shared.values())
+    exclude = f"corpus.exclude={(tmp_path / 'check/exclude.txt').rename(tmp_path / 'x')}"
+    again, duplicates, _ = check(tmp_path, "corpus.dev_fraction=0.3", exclude, train=rows)
+    assert not again and not {name[-1] for name in shared} & {name[-1] for name in duplicates}
+
+
+def test_rows_that_overlap_are_found_in_a_script_with_few_letters_a_second(tmp_path, shared, speech):
+    wave = soundfile.read(shared / "recordings/languages/zh_aishell.wav")[0]
+    train = [
+        ("early.wav", np.concatenate([speech[0][0][: 3 * RATE], wave]), "今天的天气真不错啊广州市房地产中介协会分析")
+    ]
+    test = [
+        ("late.wav", np.concatenate([wave, speech[1][0][: 3 * RATE]]), "广州市房地产中介协会分析价格还将继续上涨呢")
+    ]
+    assert list(check(tmp_path, train=train, test=test)[0]) == ["early"]
+
+
 def test_blocks_and_passes_change_nothing(speech):
     waves = [samples for samples, _ in speech[:12]]
     whole, in_blocks = fingerprint(waves[0]), fingerprint(waves[0], 777)

@@ -48,7 +48,8 @@ def test_the_last_line_counts_and_the_tokenizer_and_a_resume_notice(train, tmp_p
     before, listed = trained(train), train.read_bytes()
     lines = [{"id": "a0", "text": "first"}, {"id": "a1", "exclude": True}, {"id": "a2", "exclude": True}]
     state = load_files(train, typed(tmp_path, *lines)).train_dataloader().state_dict()
-    lines += [{"id": "a0", "text": "žluť"}, {"id": "a2", "exclude": False}, {"id": "elsewhere", "text": "x"}]
+    lines += [{"id": "a0", "Text": "žluť", "exclude": False}, {"id": "a2", "exclude": False}]
+    lines += [{"id": "elsewhere", "text": "x"}]
     data = load_files(train, typed(tmp_path, *lines))
     assert texts_of(data.train_dataloader()) == {n: t for n, t in before.items() if n != "a1"} | {"a0": "žluť"}
     assert data.tokenizer.decode(data.tokenizer.encode("žluť")) == "žluť" and train.read_bytes() == listed
@@ -210,6 +211,9 @@ def test_a_failed_write_leaves_the_file_as_it_was(tmp_path, monkeypatch):
     [
         ('{"id": "a0", "txt": "x"}', "expected"),
         ('{"id": "a0", "exclude": "false"}', "expected"),
+        ('{"id": "a0", "text": "x"},', "one JSON object"),
+        ('{"id": "a0", "text": "x"', "one JSON object"),
+        ('{"version": 1, "id": "a0", "text": "an "edit"", "audio": {"offset": 0.0}}', "one JSON object"),
         ("{'id': 'a0', 'text': 'x'}", "one JSON object"),
         ('{"id": "a0", "text": "x", "version": 2}', "newer asrdata"),
         ('{"id": "a0", "text": "x", "audio": {"offset": "1"}}', "not as task=review wrote it"),

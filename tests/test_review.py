@@ -274,6 +274,20 @@ def test_sorting_filtering_and_the_rarest_follow_the_corrections(review, tmp_pat
     assert review("corpus=manifest", "corpus.train=[corpus/a.jsonl]").ids(status="other audio") == ["a3"]
 
 
+def test_an_export_of_corrected_segments_is_no_other_audio(review, tmp_path):
+    corpus = listed(tmp_path, [{"id": "cut", "offset": 0.1, "duration": 0.2}])
+    assert review(*corpus).decide(0, text="new") == 200
+    job(tmp_path / "job", "task=export", "task.dir=export", "corpus.corrections=corrections.jsonl", *corpus)
+    assert review("corpus=parquet", "corpus.root=export", "corpus.train=[a]").ids(status="open") == ["cut"]
+
+
+def test_a_decimal_comma_makes_a_number_unless_it_may_mark_thousands(review, tmp_path):
+    cells = zip(["10,5", "9", "-0,25", ""], ["1,200", "900", "2,000", ""], strict=True)
+    client = review(*listed(tmp_path, [{"snr": snr, "views": views} for snr, views in cells]))
+    assert client.ids(sort="snr") == ["a2", "a1", "a0", "a3"] and client.ids(**{"in.snr": "10,11"}) == ["a0"]
+    assert "views" not in client.get("rows")["numbers"]
+
+
 def test_a_row_plays_its_own_span_and_channel(review, tmp_path):
     speech = np.resize(talk(random.Random(0), 3)[0], 70 * 16000)
     soundfile.write(tmp_path / "call.wav", np.stack([speech * 0, speech], 1), 16000)

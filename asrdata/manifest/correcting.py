@@ -114,8 +114,7 @@ class Corrector:
             return line
         for line in lines:
             assert line.audio
-            is_baked_in = text is not None and line.text == text and line.audio.is_as_long(audio)  # by an export
-            if not (line.is_undo or is_baked_in or self._fits_another_split(line)):
+            if not (line.is_undo or line.is_baked_into(audio, text) or self._fits_another_split(line)):
                 now = "another recording" if str(audio) == str(line.audio) else audio
                 raise DataError(
                     f"{self.file.path}:{line.line} was made for other audio: {name} was {line.audio}, and is now "

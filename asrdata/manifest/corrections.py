@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 _TOLERANCE_SECONDS = 0.055  # a list may round its times to a tenth
 _POSITION = re.compile(r"^row \d+$")  # what a table calls a clip that has no name
+_LINE_START, _LINE_END = b'{"version": 1, "id": "', re.compile(rb', "audio": \{.*\}\}')  # as `append` writes them
 _MANIFEST_KEYS = ("audio_filepath", "model_labelled", "hypothesis")
 
 
@@ -95,6 +96,10 @@ class Correction:
     def fits(self, audio: AudioIdentity) -> bool:
         return self.audio is None or self.audio.matches(audio)
 
+    def is_baked_into(self, audio: AudioIdentity, text: str | None) -> bool:
+        """An export has the new text, and may have cut or encoded the audio anew."""
+        return bool(self.audio and text is not None and self.text == text and self.audio.is_as_long(audio))
+
 
 class CorrectionFile:
     """The lines that still count, by id. An id has several only where they were made for different audio."""
@@ -154,9 +159,12 @@ class CorrectionFile:
 
 
 def _torn_bytes(data: bytes) -> int:
-    """Count the bytes of a last line that a crash cut short. After a power cut they may be zeros."""
+    """Count the bytes of a last line that a crash cut short. After a power cut they may be zeros.
+
+    A line that was typed or edited is not one, however wrong, as the next decision would remove it.
+    """
     tail = data[max(data.rfind(b"\n"), data.rfind(b"\r")) + 1 :]
-    if not tail.startswith((b"{", b"\0")) or (tail.rstrip().endswith(b"}") and not tail.startswith(b'{"version"')):
+    if not _LINE_START.startswith(tail.rstrip(b"\0")[: len(_LINE_START)]) or _LINE_END.search(tail):
         return 0
     return len(tail) if isinstance(json_object(tail.decode(errors="replace"), ""), DataError) else 0
 
@@ -164,6 +172,7 @@ def _torn_bytes(data: bytes) -> int:
 def _parsed(line: str, origin: str, number: int) -> Correction:
     if isinstance(record := json_object(line, origin), DataError):
         raise record
+    record = {key.strip().lower(): value for key, value in record.items()}
     if record.get("version", FORMAT_VERSION) != FORMAT_VERSION:
         raise DataError(f"{origin} is from a newer asrdata. Upgrade asrdata.")
     name, text, exclude, audio = (record.get(key) for key in ("id", "text", "exclude", "audio"))

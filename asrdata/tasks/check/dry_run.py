@@ -53,12 +53,13 @@ def dry_run(pipeline: SpeechPipeline, rebuild: Rebuild, rows: list[CheckedRow], 
 
 
 def _hold_out(rows: list[CheckedRow], run: SpeechPipeline) -> None:
-    roles = {
-        name: role for e, role in run.splits.held_out().items() for name in run.opener.split(e).manifest.ids.texts()
-    }
-    for row in rows if roles else ():
-        if row.is_training and (role := roles.get(row.utterance.id)):
-            row.split, row.is_training = role, False
+    """A row may end up in no split, as one that is excluded from training only does."""
+    if held_out := run.splits.held_out():
+        entries = dict.fromkeys(run.entries("train"), "train") | held_out
+        roles = {name: role for e, role in entries.items() for name in run.opener.split(e).manifest.ids.texts()}
+        for row in rows:
+            if row.is_training and (role := roles.get(row.utterance.id)) != "train":
+                row.split, row.is_training = role or row.split, False
 
 
 def _too_long(run: SpeechPipeline) -> Iterator[Problem]:

@@ -21,7 +21,8 @@ from asrdata.tasks.check.rows import CheckedRow, Problem
 _LEAST_INDEX_BYTES = 1 << 28
 _WHOLE_SHARE = 0.9  # of a row's sound. With less in common, it overlaps one end of the other row.
 _LEAST_OVERLAP_SECONDS = 1.0
-_LETTERS_PER_SECOND, _MOST_LETTERS, _LEAST_SIMILARITY = 8, 200, 80
+_LETTERS_PER_SECOND, _SYLLABLES_PER_SECOND, _MOST_LETTERS, _LEAST_SIMILARITY = 8, 3, 200, 80
+_SYLLABLE = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Ethiopic}]")  # written as one letter
 _EXCERPT_SECONDS = 2.0  # on each side of a hit
 _UNSPOKEN = regex.compile(r"\[[^\[\]]*\]|<[^<>]*>|[^\p{L}\p{M}\p{N}]")  # with tags such as [music]
 
@@ -34,16 +35,18 @@ class _Twin(NamedTuple):
 def audio_problems(rows: list[CheckedRow], fingerprints: Ragged, evaluated: Sequence[bool]) -> Iterator[Problem]:
     """`shared_audio` is reported on the training side, so that excluding it leaves the evaluation whole."""
     twins: dict[tuple[int, str], list[_Twin]] = {}
+    is_used = np.logical_or(evaluated, [row.is_training for row in rows])
 
     def add(later: int, earlier: int, copy: Copy | None = None) -> None:
         for row, other in ((later, earlier), (earlier, later)):
             if rows[row].is_training and evaluated[other]:
                 twins.setdefault((row, "shared_audio"), []).append(_Twin(other, copy))
                 return
-        if later != earlier and rows[later].utterance.id != rows[earlier].utterance.id:
+        if is_used[later] and is_used[earlier] and rows[later].utterance.id != rows[earlier].utterance.id:
             twins.setdefault((later, "duplicate_audio"), []).append(_Twin(earlier, copy))
 
     order = np.argsort(np.logical_not(evaluated), kind="stable")
+    order = order[is_used[order]]
     first: dict[str, int] = {}
     for row in (row for row in order.tolist() if rows[row].digest):
         add(row, first.setdefault(rows[row].digest, row))
@@ -99,7 +102,9 @@ def _is_speech(copy: Copy, row: CheckedRow, other: CheckedRow) -> bool:
         return row.utterance.text is None or bool(_letters(row))
     if copy.seconds < _LEAST_OVERLAP_SECONDS or None in (row.utterance.text, other.utterance.text):
         return copy.seconds >= _LEAST_OVERLAP_SECONDS and copy.share >= 0.5
-    count, letters = min(round(_LETTERS_PER_SECOND * copy.seconds), _MOST_LETTERS), _letters(row)
+    letters = _letters(row)
+    rate = _SYLLABLES_PER_SECOND if 2 * len(_SYLLABLE.findall(letters)) > len(letters) else _LETTERS_PER_SECOND
+    count = min(round(rate * copy.seconds), _MOST_LETTERS)
     overlap = letters[-count:] if copy.start < 0 else letters[:count]
     return bool(overlap) and partial_ratio(overlap, _letters(other)) >= _LEAST_SIMILARITY
 
@@ -119,6 +124,6 @@ def _message(kind: str, row: int, twin: _Twin, other: CheckedRow) -> str:
     name = f"{other.utterance.id} ({other.utterance.location()}) in {other.split}"
     if not (copy := twin.copy):
         return f"the same audio is {'evaluated' if kind == 'shared_audio' else 'also listed'} as {name}"
-    own, others = (max(lag, 0) for lag in ((-copy.start, copy.start) if row == copy.row else (copy.start, -copy.start)))
+    own, others = (max(0, lag) for lag in ((-copy.start, copy.start) if row == copy.row else (copy.start, -copy.start)))
     evaluated = ", which is evaluated" * (kind == "shared_audio")
     return f"from {own:.1f} s on, it is a copy of {name} from {others:.1f} s on{evaluated}"

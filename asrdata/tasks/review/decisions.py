@@ -73,7 +73,8 @@ class Decisions:
         line = next((line for line in lines if line.fits(audio)), None)
         self.texts.pop(position, None)
         if line is None:
-            status = "open" if all(other.is_undo for other in lines) else "other audio"
+            text = manifest.texts.text(row)
+            status = "open" if all(one.is_undo or one.is_baked_into(audio, text) for one in lines) else "other audio"
         elif line.text is None:
             status = "excluded" if line.exclude else "open"
         elif manifest.has_text[row] and line.text == manifest.texts.text(row):

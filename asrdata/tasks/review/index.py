@@ -1,6 +1,7 @@
 """The rows under review as cached columns of numbers, which sort, filter and search without an object per row."""
 
 import json
+import re
 import unicodedata
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,10 +19,11 @@ from asrdata.loading.rows import Rows
 from asrdata.pipelines.speech.rows import SpeechSplit
 from asrdata.tasks.review.scores import scored_rows
 
-_LAYOUT = 1
+_LAYOUT = 2
 _MAX_COLUMNS = 60
 _SEARCHED_ROWS = 4096  # at a time, so that the masks stay in the processor's cache
 _FIELDS = {"id": "ids", "text": "texts", "speaker": "speakers", "language": "languages"}
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 _RESERVED = {*_FIELDS, "duration", "rate", "status"}
 
 
@@ -157,8 +159,7 @@ def _encoded(cells: Sequence[Any] | np.ndarray, is_text: bool) -> dict[str, np.n
     """Return a column's arrays, or none if it is empty. A CSV file's numbers are text, and still count as numbers."""
     if not is_text and not any(isinstance(cell, bool) for cell in cells[:1000]):
         try:
-            filled = cells if isinstance(cells, np.ndarray) else [None if cell == "" else cell for cell in cells]
-            numbers = np.array(filled, float)
+            numbers = np.array(cells if isinstance(cells, np.ndarray) else _with_points(cells), float)
             return {"": np.where(np.abs(numbers) < 1e300, numbers, np.nan)} if np.isfinite(numbers).any() else {}
         except (ValueError, OverflowError):
             pass
@@ -167,3 +168,10 @@ def _encoded(cells: Sequence[Any] | np.ndarray, is_text: bool) -> dict[str, np.n
         return {}
     codes = {value: code for code, value in enumerate(sorted(set(texts)))}
     return {"": np.fromiter(map(codes.__getitem__, texts), np.int32), "-values": Ragged.from_strings(list(codes))}
+
+
+def _with_points(cells: Sequence[Any]) -> list[Any]:
+    """A comma is a decimal comma, unless each one could mark thousands."""
+    if not all(_THOUSANDS.fullmatch(cell) for cell in cells if isinstance(cell, str) and "," in cell):
+        cells = [cell.replace(",", ".") if isinstance(cell, str) else cell for cell in cells]
+    return [None if cell == "" else cell for cell in cells]
