@@ -2,7 +2,7 @@
 
     python benchmarks/transformers_trainer.py [--tune] [--resume]
 
-With no flag it times a few steps against `experiment=whisper` under Lightning. `--tune` takes about 10 CPU minutes.
+With no flag it times a few steps against `experiment=whisper` under Lightning. `--tune` takes about 15 CPU minutes.
 `--resume` kills a run of two ranks under torchrun, and compares its resume with a run that was left alone.
 """
 
