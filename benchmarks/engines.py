@@ -171,7 +171,7 @@ def scale() -> None:
     parts = list(Path("job/parts").rglob("*.jsonl"))
     idle, least = run("transcribe", 1)
     rows = [["a worker with whisper-tiny on one core", (first - idle) / seconds * 3600, None]]
-    for task, count in (("transcribe", 1000), ("align", 300)):
+    for task, count in (("transcribe", 300), ("align", 100)):
         taken, megabytes = run(task, count)
         hours = (count - 1) * seconds / 3600
         rows.append([f"the driver of task={task}", (taken - idle) / hours, max(megabytes - least, 0) / hours * 1000])
