@@ -53,7 +53,7 @@ def audio_problems(rows: list[CheckedRow], fingerprints: Ragged, evaluated: Sequ
     for copy in find_copies(fingerprints, order, max(free_memory() // 3, _LEAST_INDEX_BYTES)):
         row, other = rows[copy.row], rows[copy.other]
         if row.digest != other.digest and not _are_segments_of_one_file(row, other) and _is_speech(copy, row, other):
-            add(*sorted(copy[:2], reverse=True), copy)
+            add(max(copy.row, copy.other), min(copy.row, copy.other), copy)
 
     def confirmed(found: list[_Twin]) -> _Twin | None:
         return next((twin for twin in found if not twin.copy or _is_confirmed(twin.copy, rows)), None)

@@ -70,6 +70,7 @@ function noteDraft() {
 // Returns the row if it was saved, and else false. `seen` is the decision that this one is meant to replace.
 async function save({ row, id }, decision, seen) {
   let answer;
+  if (!drafts.has(row)) $("#saved").textContent = "";
   try {
     answer = await request("row", { row }, { decision, seen });
   } catch (error) {

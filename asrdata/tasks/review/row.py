@@ -90,7 +90,7 @@ def _evenly_timed(words: list[str]) -> list[dict[str, Any]]:
 def _in_style_of(hypothesis: list[str], words: list[str]) -> str:
     """Many models write only capitals, and many corpora do. Neither should change the transcript's style.
 
-    >>> _in_style_of(["GOOD ", "DAY ", "ADA "], ["Good ", "bay, ", "Ada. "]), _in_style_of(["Good ", "day "], ["BAY "])
+    >>> _in_style_of(["GOOD ", "DAY ", "ADA "], ["Wood ", "bay, ", "Ada. "]), _in_style_of(["Good ", "day "], ["BAY "])
     ('Good day Ada.', 'GOOD DAY')
     """
     own, wanted = only_case(hypothesis), only_case(words)
@@ -101,4 +101,5 @@ def _in_style_of(hypothesis: list[str], words: list[str]) -> str:
     for step in _steps(words, hypothesis):
         old, new = next(mine) if step.reference else "", next(theirs) if step.hypothesis else ""
         pieces.append(old.rstrip() + " " * new.endswith(" ") if step.kind == "correct" else fitted(new))
-    return "".join(pieces).strip()
+    text = "".join(pieces).strip()
+    return text[:1].upper() + text[1:] if words[0][0].isupper() else text
