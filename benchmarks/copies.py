@@ -109,7 +109,7 @@ def growth(files: list[Path]) -> None:
     print(f"Decoding and fingerprints: {hours * 3600 / each:.0f} times real time.")
     print(f"Anchors in an hour: {np.count_nonzero(base.values & IS_ANCHOR) / hours:,.0f}.\n")
     list(find_copies(base, np.arange(len(base)), 1 << 32))  # compiles
-    for times in (10, 100, 1000):
+    for times in (3, 30, 300):
         masks = rng.integers(1 << BITS, size=(times, 1), dtype=np.uint32)
         corpus = Ragged((base.values ^ masks).ravel(), np.cumsum([0, *np.tile(base.lengths(), times)]))
         start = time.process_time()

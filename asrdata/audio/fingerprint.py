@@ -1,4 +1,4 @@
-"""An acoustic fingerprint that survives codecs, resampling and gain: one 32-bit word for every 10 ms.
+"""An acoustic fingerprint that survives codecs, resampling and gain: one 32-bit code for every 10 ms.
 
 As in Haitsma and Kalker's (2002), a bit tells whether the level difference between two neighbouring bands rises or
 falls. Thirty bits come from the telephone band, and two are flags.
@@ -48,14 +48,14 @@ class Fingerprinter:
 
     def finish(self) -> np.ndarray:
         self.add(np.empty(0, np.float32), last=True)
-        words, decibels, reliability = (np.concatenate(some) for some in zip(*self._frames, strict=True))
-        if len(words):
+        codes, decibels, reliability = (np.concatenate(some) for some in zip(*self._frames, strict=True))
+        if len(codes):
             floor, peak = -_running_max(-decibels, _LEVEL_REACH), _running_max(decibels, _LEVEL_REACH)
             is_sound = (decibels > floor + _OVER_FLOOR_DECIBELS) & (decibels > peak - _UNDER_PEAK_DECIBELS)
             reliability *= is_sound
-            words[is_sound] |= IS_SOUND
-            words[is_sound & (reliability == _running_max(reliability, _ANCHOR_REACH))] |= IS_ANCHOR
-        return words
+            codes[is_sound] |= IS_SOUND
+            codes[is_sound & (reliability == _running_max(reliability, _ANCHOR_REACH))] |= IS_ANCHOR
+        return codes
 
 
 def _band_energies(frames: np.ndarray) -> np.ndarray:
@@ -71,10 +71,10 @@ def _frames(energies: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the frames' bits, levels and reliabilities."""
     slopes = np.diff(np.log(energies), axis=1)
     changes = slopes[_LAG_FRAMES:] - slopes[:-_LAG_FRAMES]
-    words = np.packbits(changes > 0, axis=1, bitorder="little").view("<u4")[:, 0]
+    codes = np.packbits(changes > 0, axis=1, bitorder="little").view("<u4")[:, 0]
     levels = 10 * np.log10(energies.sum(axis=1))
     reliability = np.minimum(np.abs(changes), _SAFE_MARGIN).sum(axis=1)
-    return words, np.minimum(levels[_LAG_FRAMES:], levels[:-_LAG_FRAMES]), reliability
+    return codes, np.minimum(levels[_LAG_FRAMES:], levels[:-_LAG_FRAMES]), reliability
 
 
 @cache

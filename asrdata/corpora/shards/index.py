@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from itertools import repeat
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from asrdata.audio import Clip, probe
 from asrdata.audio.decode import count_tracks
@@ -41,7 +41,7 @@ class Row(NamedTuple):
     name: str = ""  # its id, unless the record has one
 
 
-class Rows(NamedTuple):
+class RowColumns(NamedTuple):
     """Rows as one list for each field of `Row`. Records that all have the same keys are in `cells`, by key."""
 
     member: list[str]
@@ -55,8 +55,15 @@ class Rows(NamedTuple):
     cells: dict[str, list[Any]]
 
     @classmethod
-    def of(cls, rows: Sequence[Row]) -> "Rows":
+    def of(cls, rows: Sequence[Row]) -> "RowColumns":
         return cls._make([*([row[field] for row in rows] for field in range(len(Row._fields))), {}])
+
+    def extend(self, more: "RowColumns") -> None:
+        """`more` has the same keys in `cells`."""
+        for column, values in zip(self[:-1], more[:-1], strict=True):
+            cast(list[Any], column).extend(values)
+        for key, values in more.cells.items():
+            self.cells.setdefault(key, []).extend(values)
 
     def records(self) -> list[dict[str, Any]]:
         if not self.cells:
@@ -75,7 +82,7 @@ class Run(NamedTuple):
     start: int
     size: int
     unpacked: int
-    rows: Rows
+    rows: RowColumns
 
 
 def measured(row: Row, data: bytes | memoryview) -> Row:
@@ -95,13 +102,13 @@ def plain_runs(rows: Iterable[Row]) -> Iterator[Run]:
     start = stop = -1
     for row in rows:
         if len(some) == CHUNK_ROWS or (start >= 0 and row.start + row.size - start > CHUNK_BYTES):
-            yield Run("plain", "", max(start, 0), stop - start, stop - start, Rows.of(some))
+            yield Run("plain", "", max(start, 0), stop - start, stop - start, RowColumns.of(some))
             some, start, stop = [], -1, -1
         some.append(row)
         if row.start >= 0:
             start, stop = row.start if start < 0 else start, row.start + row.size
     if some:
-        yield Run("plain", "", max(start, 0), stop - start, stop - start, Rows.of(some))
+        yield Run("plain", "", max(start, 0), stop - start, stop - start, RowColumns.of(some))
 
 
 def write_index(path: Path, runs: Iterable[Run]) -> None:
@@ -118,10 +125,17 @@ def read_index(path: Path) -> Iterator[Run]:
         with gzip.open(path, "rt", encoding="ascii") as file:
             header = json.loads(file.readline())
             if header not in [{"format": "asrdata-index", "version": version} for version in (1, FORMAT_VERSION)]:
-                raise ValueError(f"its header is {str(header)[:80]}")
+                raise ValueError(f"it may be from a newer asrdata, as its header is {str(header)[:80]}")
             for line in file:
                 kind, column, start, size, unpacked, rows = json.loads(line)
-                yield Run(kind, column, start, size, unpacked, Rows.of(rows) if header["version"] == 1 else Rows(*rows))
+                yield Run(
+                    kind,
+                    column,
+                    start,
+                    size,
+                    unpacked,
+                    RowColumns.of(rows) if header["version"] == 1 else RowColumns(*rows),
+                )
     except (OSError, EOFError, zlib.error, ValueError, TypeError, IndexError) as error:
         raise DataError(f"The index {path} is damaged ({error}). Delete it to have it built again.") from None
 

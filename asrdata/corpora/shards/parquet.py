@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, ClassVar, NamedTuple
 
 from asrdata.corpora.lists.columns import ColumnOptions
 from asrdata.corpora.shards.finding import find_shards
-from asrdata.corpora.shards.index import Row, Rows, Run, measured, plain_runs
+from asrdata.corpora.shards.index import Row, RowColumns, Run, measured, plain_runs
 from asrdata.corpora.shards.sharded import Embedded
 from asrdata.corpora.shards.table_columns import TableColumns
 from asrdata.errors import DataError, import_extra
@@ -82,14 +82,14 @@ class Parquet(Embedded):
                 rows, size = self._numbered(rows, recordings(reader, number, columns.audio, path), path)
             yield Run("parquet", columns.audio, number, audio.total_compressed_size, size, rows)
 
-    def _numbered(self, light: Rows, arrays: Iterable[Any], path: str) -> tuple[Rows, int]:
+    def _numbered(self, light: RowColumns, arrays: Iterable[Any], path: str) -> tuple[RowColumns, int]:
         """Number and measure the rows that have audio. Also return the chunk's size once unpacked."""
         rows, unpacked = light.each(), 0
         for index, (_, data) in enumerate(value for array in arrays for value in _values(array, path)):
             if data is not None:
                 check_chunk_size(unpacked := unpacked + len(data), path)
                 rows[index] = self._measured(rows[index]._replace(start=index), data)
-        return Rows.of(rows), unpacked + ROW_ENTRY_BYTES * len(rows)
+        return RowColumns.of(rows), unpacked + ROW_ENTRY_BYTES * len(rows)
 
     def _stream(self, file: BinaryIO, path: str) -> Iterator[Run]:
         source, schema = arrow_stream(file, path)
@@ -121,7 +121,7 @@ class Parquet(Embedded):
         in_samples = layout.units.get("duration", self.time_unit) == "samples"
         return not is_plain or in_samples or record.get(layout.fields.get("duration", "")) in (None, "")
 
-    def _needs_headers(self, rows: Rows) -> bool:
+    def _needs_headers(self, rows: RowColumns) -> bool:
         """The rows of a table have the same columns, so only an empty duration makes one differ from the others."""
         durations = rows.cells.get(_layout(self, tuple(rows.cells)).fields.get("duration", ""), [])
         return None in durations or "" in durations or self._needs_header(dict.fromkeys(rows.cells, 1))

@@ -24,7 +24,7 @@ from asrdata.corpora.lists.columns import NO_COLUMN, ColumnOptions
 from asrdata.corpora.lists.mismatches import ListCorpus
 from asrdata.corpora.lists.records import RecordReader, by_column, grouping_ids
 from asrdata.corpora.paths import on_disk
-from asrdata.corpora.shards.index import Row, Rows, Run, obtain_index, publish_index, read_index, write_index
+from asrdata.corpora.shards.index import Row, RowColumns, Run, obtain_index, publish_index, read_index, write_index
 from asrdata.errors import AbsentError, DataError, ItemError, check_range
 from asrdata.io import Chunk, Shard, bare, is_file, is_url, joined, name_of, parent_of, redacted_url, stamp
 from asrdata.io.files import Stamp, local_errors, remote_stamps
@@ -47,7 +47,7 @@ class Indexed(NamedTuple):
     stamp: Stamp
     index_file: Path
 
-    def runs(self) -> Iterator[tuple[Rows, Chunk]]:
+    def runs(self) -> Iterator[tuple[RowColumns, Chunk]]:
         for run in read_index(self.index_file):
             yield run.rows, Chunk(Shard(run.kind, *self.stamp, run.column), run.start, run.size, run.unpacked)
 
@@ -260,7 +260,7 @@ class Embedded(Sharded, ListCorpus):
             )
 
     def _block(
-        self, reader: RecordReader, shard: Indexed, rows: Rows, chunks: list[Chunk], label: str, first: int
+        self, reader: RecordReader, shard: Indexed, rows: RowColumns, chunks: list[Chunk], label: str, first: int
     ) -> Block:
         """`first` numbers the first of the rows within their shard."""
         names = [name or f"{label}-{number}" for number, name in enumerate(rows.name, first)]
@@ -301,19 +301,16 @@ class Embedded(Sharded, ListCorpus):
         return utterance
 
 
-def _joined(runs: Iterable[tuple[Rows, Chunk]]) -> Iterator[tuple[Rows, list[Chunk]]]:
+def _joined(runs: Iterable[tuple[RowColumns, Chunk]]) -> Iterator[tuple[RowColumns, list[Chunk]]]:
     """Yield the rows of several runs at a time, with each row's chunk."""
-    for keys, alike in groupby(runs, lambda run: list(run[0].cells)):
-        joined, chunks = Rows.of([])._replace(cells={key: [] for key in keys}), []
+    for _, alike in groupby(runs, lambda run: list(run[0].cells)):
+        joined, chunks = RowColumns.of([]), []
         for rows, chunk in alike:
-            for column, more in zip(
-                (*joined[:-1], *joined.cells.values()), (*rows[:-1], *rows.cells.values()), strict=True
-            ):
-                column.extend(more)
+            joined.extend(rows)
             chunks += [chunk] * len(rows.name)
             if len(chunks) >= READ_ROWS:
                 yield joined, chunks
-                joined, chunks = Rows.of([])._replace(cells={key: [] for key in keys}), []
+                joined, chunks = RowColumns.of([]), []
         if chunks:
             yield joined, chunks
 

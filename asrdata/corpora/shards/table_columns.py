@@ -7,7 +7,7 @@ from typing import Any
 from asrdata.corpora.lists.columns import ColumnOptions
 from asrdata.corpora.lists.mismatches import is_time_name
 from asrdata.corpora.lists.nested import audio_fields
-from asrdata.corpora.shards.index import Rows
+from asrdata.corpora.shards.index import RowColumns
 from asrdata.errors import DataError, suggest
 from asrdata.formats.delimited import column_key
 from asrdata.io import bare
@@ -43,7 +43,7 @@ class TableColumns:
             if feature.get("_type") == "ClassLabel" and name in self._others
         }
 
-    def rows(self, table: Any) -> Rows:
+    def rows(self, table: Any) -> RowColumns:
         """Return the rows as if the table held no audio."""
         cells = {name: table.column(name).to_pylist() for name in self._others}
         for name, labels in self._labels.items():
@@ -53,7 +53,9 @@ class TableColumns:
         count = table.num_rows
         paths, zeros = [path or "" for path in inner.get("path", [""] * count)], [0] * count
         records: list[dict[str, Any]] = [] if cells else [{}] * count
-        return Rows(paths, [-1] * count, zeros, zeros, zeros, [None] * count, records, list(map(_stem, paths)), cells)
+        return RowColumns(
+            paths, [-1] * count, zeros, zeros, zeros, [None] * count, records, list(map(_stem, paths)), cells
+        )
 
 
 def _stem(path: str) -> str:

@@ -5,7 +5,7 @@ import tarfile
 from collections.abc import Callable, Iterable, Iterator
 from typing import BinaryIO, NamedTuple, Self, cast
 
-from asrdata.corpora.shards.index import Row, Rows, Run, plain_runs
+from asrdata.corpora.shards.index import Row, RowColumns, Run, plain_runs
 from asrdata.errors import DataError
 from asrdata.io import is_url
 from asrdata.io.files import BLOCK_BYTES
@@ -45,7 +45,7 @@ def tar_runs(file: BinaryIO, path: str, rows_of: Callable[[Iterator[TarMember]],
             yield from plain_runs(rows)
         else:
             unpacked = source.tell()
-            yield Run("compressed", "", 0, buffered.seek(0, io.SEEK_END), unpacked, Rows.of(rows))
+            yield Run("compressed", "", 0, buffered.seek(0, io.SEEK_END), unpacked, RowColumns.of(rows))
     except (tarfile.TarError, *DECOMPRESSION_ERRORS) as error:
         raise damaged(path, error) from None
     finally:

@@ -36,15 +36,15 @@ def decode_rows(rows: list[CheckedRow], folder: Path, engine: Engine, cache: Cac
     shutil.rmtree(merged := folder / "merged", ignore_errors=True)
     merged.mkdir(parents=True)
     with TableWriter(merged) as writer:
-        writer.append({"words": Ragged.from_lists([], "u4")})
+        writer.append({"codes": Ragged.from_lists([], "u4")})
         for some in chunks(zip(rows, parts.read(job.keys), strict=True), _MERGED_ROWS):
             for row, result in some:
                 row.length, row.rate, row.digest, faults, _ = result
                 problems += [row.problem(*fault) for fault in faults]
-            words = [result[-1] for _, result in some]
-            writer.append({"words": Ragged(np.concatenate(words), np.cumsum([0, *map(len, words)]))})
+            codes = [result[-1] for _, result in some]
+            writer.append({"codes": Ragged(np.concatenate(codes), np.cumsum([0, *map(len, codes)]))})
         writer.finish()
-    return problems, Table(merged).ragged("words")
+    return problems, Table(merged).ragged("codes")
 
 
 class _CheckJob:
@@ -74,8 +74,8 @@ def _check(groups: Sequence[list[CheckedRow]]) -> Iterator[list[Any]]:
 def _result(row: CheckedRow) -> list[Any]:
     row = replace(row)  # so that the driver's keeps no fingerprint
     faults = [(problem.kind, problem.message) for problem in row.check()]
-    words = np.empty(0, np.uint32) if row.fingerprint is None else row.fingerprint
-    return [row.length, row.rate, row.digest, faults, words]
+    codes = np.empty(0, np.uint32) if row.acoustic_fingerprint is None else row.acoustic_fingerprint
+    return [row.length, row.rate, row.digest, faults, codes]
 
 
 def _seconds(result: list[Any]) -> float:

@@ -27,23 +27,23 @@ _EXCERPT_SECONDS = 2.0  # on each side of a hit
 _UNSPOKEN = regex.compile(r"\[[^\[\]]*\]|<[^<>]*>|[^\p{L}\p{M}\p{N}]")  # with tags such as [music]
 
 
-class _Twin(NamedTuple):
+class _Match(NamedTuple):
     row: int
     copy: Copy | None = None  # None where the samples are the same
 
 
 def audio_problems(rows: list[CheckedRow], fingerprints: Ragged, evaluated: Sequence[bool]) -> Iterator[Problem]:
     """`shared_audio` is reported on the training side, so that excluding it leaves the evaluation whole."""
-    twins: dict[tuple[int, str], list[_Twin]] = {}
+    matches: dict[tuple[int, str], list[_Match]] = {}
     is_used = np.logical_or(evaluated, [row.is_training for row in rows])
 
     def add(later: int, earlier: int, copy: Copy | None = None) -> None:
         for row, other in ((later, earlier), (earlier, later)):
             if rows[row].is_training and evaluated[other]:
-                twins.setdefault((row, "shared_audio"), []).append(_Twin(other, copy))
+                matches.setdefault((row, "shared_audio"), []).append(_Match(other, copy))
                 return
         if is_used[later] and is_used[earlier] and rows[later].utterance.id != rows[earlier].utterance.id:
-            twins.setdefault((later, "duplicate_audio"), []).append(_Twin(earlier, copy))
+            matches.setdefault((later, "duplicate_audio"), []).append(_Match(earlier, copy))
 
     order = np.argsort(np.logical_not(evaluated), kind="stable")
     order = order[is_used[order]]
@@ -55,12 +55,12 @@ def audio_problems(rows: list[CheckedRow], fingerprints: Ragged, evaluated: Sequ
         if row.digest != other.digest and not _are_segments_of_one_file(row, other) and _is_speech(copy, row, other):
             add(max(copy.row, copy.other), min(copy.row, copy.other), copy)
 
-    def confirmed(found: list[_Twin]) -> _Twin | None:
-        return next((twin for twin in found if not twin.copy or _is_confirmed(twin.copy, rows)), None)
+    def confirmed(found: list[_Match]) -> _Match | None:
+        return next((match for match in found if not match.copy or _is_confirmed(match.copy, rows)), None)
 
-    for (row, kind), twin in zip(twins, map_threads(confirmed, list(twins.values())), strict=True):
-        if twin:
-            yield rows[row].problem(kind, _message(kind, row, twin, rows[twin.row]))
+    for (row, kind), match in zip(matches, map_threads(confirmed, list(matches.values())), strict=True):
+        if match:
+            yield rows[row].problem(kind, _message(kind, row, match, rows[match.row]))
 
 
 def shared_sentences(rows: list[CheckedRow], evaluated: Sequence[bool]) -> Iterator[Problem]:
@@ -120,9 +120,9 @@ def _is_confirmed(copy: Copy, rows: list[CheckedRow]) -> bool:
     return True
 
 
-def _message(kind: str, row: int, twin: _Twin, other: CheckedRow) -> str:
+def _message(kind: str, row: int, match: _Match, other: CheckedRow) -> str:
     name = f"{other.utterance.id} ({other.utterance.location()}) in {other.split}"
-    if not (copy := twin.copy):
+    if not (copy := match.copy):
         return f"the same audio is {'evaluated' if kind == 'shared_audio' else 'also listed'} as {name}"
     own, others = (max(0, lag) for lag in ((-copy.start, copy.start) if row == copy.row else (copy.start, -copy.start)))
     evaluated = ", which is evaluated" * (kind == "shared_audio")

@@ -68,7 +68,7 @@ class CheckedRow:
     length: int = 0  # once decoded: in samples at `rate`, or in frames where `rate` is 0
     rate: int = 0
     digest: str = ""
-    fingerprint: np.ndarray | None = None  # set only in the worker's copy, as `decode_rows` maps those of all rows
+    acoustic_fingerprint: np.ndarray | None = None  # only in the worker's copy; `decode_rows` maps those of all rows
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker needs the corpus only to read features, and a user's need not pickle."""
@@ -108,11 +108,11 @@ class CheckedRow:
             length, low, high = length + len(samples), min(low, samples.min()), max(high, samples.max())
             loud += int(np.count_nonzero(np.abs(samples) >= _FULL_SCALE)) if max(high, -low) >= _FULL_SCALE else 0
         self.length, self.rate, self.digest = length, rate, digest.hexdigest()
-        self.fingerprint = fingerprinter.finish() if fingerprinter else None
+        self.acoustic_fingerprint = fingerprinter.finish() if fingerprinter else None
         if excess_seconds(clip, seconds := length / rate):
             yield "wrong_duration", f"it lasts {seconds:.2f} s, not the declared {utterance.duration:.2f} s"
         if high - low < 2 * _SILENT_PEAK:
-            self.digest, self.fingerprint = "", None  # two silences are not the same recording
+            self.digest, self.acoustic_fingerprint = "", None  # two silences are not the same recording
             yield "silent_audio", "it is silent"
         elif (clipped := loud / length) > _CLIPPED_SHARE:
             yield "clipping", f"{clipped:.1%} of its samples are clipped"
