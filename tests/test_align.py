@@ -65,6 +65,12 @@ def test_two_workers_write_the_same_files_as_one(align, decoded, tmp_path, monke
     assert seen[0] == seen[1]
 
 
+def test_a_corrected_text_is_aligned_in_place_of_its_file(align, tmp_path):
+    fixes = write_jsonl(tmp_path / "fixes.jsonl", [{"id": "talk", "text": f"{ONE} {TWO} {THREE}"}])
+    align({"talk.txt": OTHER}, f"corpus.corrections={fixes}")
+    assert [row["text"] for row in read_jsonl(tmp_path / "out/segments.jsonl")] == [ONE, TWO, THREE]
+
+
 def test_a_folder_becomes_a_manifest_and_a_page(align, tmp_path):
     minutes = f"<b>Minutes</b>\n[00:01] Ann: {ONE}\n[00:05] Bob: {TWO} <script>\n{OTHER} {THREE}"
     files = {f"talk{n}.txt": minutes for n in range(4)} | {"wrong.txt": f"{OTHER} <img src=x>" * 3, "none.txt": " "}

@@ -40,7 +40,8 @@ class Block:
         return map(self.row, range(len(self)))
 
     def row(self, index: int) -> Utterance:
-        return Utterance(**{"audio": None, "text": None} | {name: some[index] for name, some in self.values.items()})
+        own: dict[str, Any] = {"audio": None, "text": None} | {name: some[index] for name, some in self.values.items()}
+        return Utterance(**own)
 
     def put(self, index: int, utterance: Utterance) -> None:
         for name, blank in _BLANK.items():

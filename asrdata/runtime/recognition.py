@@ -82,7 +82,8 @@ def open_recordings(
         if not isinstance((listing := pipeline.opener.listing(entry)).corpus, Folder):
             return pipeline.opener.parent(entry)
         corpus = listing.corpus.recordings([listing.split] if folders is None else folders, with_files=with_files)
-        return recognizer.open(replace(listing, corpus=corpus, split="train"), pipeline.splits.name(entry))
+        split = recognizer.open(listing := replace(listing, corpus=corpus, split="train"), pipeline.splits.name(entry))
+        return replace(split, manifest=pipeline.opener.corrected(listing, split.manifest))
 
     by_role = chosen_entries(settings, pipeline.splits)
     entries = (only_test and by_role.get("test")) or list(dict.fromkeys(chain(*by_role.values())))

@@ -304,7 +304,7 @@ class Embedded(Sharded, ListCorpus):
 def _joined(runs: Iterable[tuple[RowColumns, Chunk]]) -> Iterator[tuple[RowColumns, list[Chunk]]]:
     """Yield the rows of several runs at a time, with each row's chunk."""
     for _, alike in groupby(runs, lambda run: list(run[0].cells)):
-        joined, chunks = RowColumns.of([]), []
+        joined, chunks = RowColumns.of([]), list[Chunk]()
         for rows, chunk in alike:
             joined.extend(rows)
             chunks += [chunk] * len(rows.name)

@@ -12,6 +12,7 @@ from asrdata.formats.segments import Segment
 from asrdata.formats.transcripts import Cue, Transcript, read_transcript
 from asrdata.formats.transcripts.reading import Tiers
 from asrdata.manifest.corpus import TRANSCRIPT_COLUMN
+from asrdata.manifest.correcting import CORRECTED
 from asrdata.manifest.manifest import Manifest
 from asrdata.pipelines.speech.rows import SpeechSplit, subset_split
 from asrdata.transcribing.transcription import Transcription
@@ -69,6 +70,6 @@ def align_recording(name: str, decoded: Transcription, aligner: Aligner, tier: T
 
 
 def _transcript(manifest: Manifest, row: int, tier: Tiers) -> Transcript:
-    if path := manifest.columns(row).get(TRANSCRIPT_COLUMN):
+    if manifest.reviewed[row] != CORRECTED and (path := manifest.columns(row).get(TRANSCRIPT_COLUMN)):
         return read_transcript(path, recording=Path(manifest.paths.text(row)).stem, tier=tier, is_loose=True)
     return Transcript(format="txt", untimed=manifest.texts.text(row))

@@ -26,8 +26,9 @@ def scored_rows(path: str, rows: Rows[SpeechSplit]) -> dict[int, dict[str, Any]]
     }
     found = {}
     for record in _problems(path) if path.endswith("result.json") else _records(path):
-        name, own = str(record["id"]), numbers.get(str(record.get("split")), {})
-        if (row := next((some[name] for some in (own, *numbers.values()) if name in some), None)) is not None:
+        name, split = str(record["id"]), str(record.get("split"))
+        searched = [numbers[split]] if split in numbers else numbers.values()
+        if (row := next((some[name] for some in searched if name in some), None)) is not None:
             found[row] = record
     if not found:
         raise DataError(f"task.scores: {path} names no row of {', '.join(numbers)}. Give the corpus that it is about.")
