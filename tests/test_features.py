@@ -1,14 +1,17 @@
 import random
+import sys
 
 import numpy as np
 import pytest
 import soundfile
 import torch
 from torchaudio.compliance import kaldi
+from torchaudio.functional import melscale_fbanks
 
 import asrdata
 from asrdata.features import Fbank, FeaturePipeline, Mfcc, Spectrogram, Whisper
 from asrdata.features.pipeline import as_float32
+from asrdata.features.whisper import SlaneyFbank
 from helpers import by_id, load_files, speak, write_jsonl
 
 NOISE = np.random.default_rng(0).normal(0, 30, 10**5)
@@ -187,3 +190,12 @@ def test_the_models_own_transfer_hook_gets_finished_features(small, precision, d
         torch.testing.assert_close(features, expected.features.to(dtype), atol=2e-2, rtol=2**-7)
     with pytest.raises(AttributeError, match=r"before batch.to\(device\)"):
         print(next(iter(data.train_dataloader())).features)
+
+
+@pytest.mark.parametrize("rate, bins", [(16000, 80), (16000, 128), (8000, 16), (1600, 5)])
+def test_slaney_filters_are_torchaudios_without_importing_it(monkeypatch, rate, bins):
+    fbank = SlaneyFbank(sample_rate=rate, num_bins=bins)
+    expected = melscale_fbanks(fbank._fft_size // 2 + 1, 0, rate / 2, bins, rate, "slaney", "slaney")
+    for name in ("torchaudio", "torchaudio.functional"):
+        monkeypatch.setitem(sys.modules, name, None)
+    np.testing.assert_allclose(fbank._banks, expected.T, atol=1e-6)

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from asrdata.errors import DataError, check_range
 from asrdata.features.kaldi import Fbank, exact_product
@@ -81,11 +82,12 @@ class SlaneyFbank(Fbank):
 
     @cached_property
     def _banks(self) -> np.ndarray:
-        # Imported here: torchaudio fails to import beside some builds of torch, and nothing else needs it.
-        from torchaudio.functional import melscale_fbanks
-
-        rate, bins = self.sample_rate, self._fft_size // 2 + 1
-        return melscale_fbanks(bins, 0, rate / 2, self.num_bins, rate, "slaney", "slaney").T.contiguous().numpy()
+        """Triangles of equal area, on a scale that is linear up to 15 mels at 1 kHz and logarithmic above."""
+        top, step = self.sample_rate / 2000, np.log(6.4) / 27
+        mels = np.linspace(0, 15 * top if top < 1 else 15 + np.log(top) / step, self.num_bins + 2)
+        corners = 1000 * np.where(mels < 15, mels / 15, np.exp((mels - 15) * step))
+        hz, triples = np.fft.rfftfreq(self._fft_size, 1 / self.sample_rate), sliding_window_view(corners, 3)
+        return np.array([np.interp(hz, at, [0, 2 / (at[2] - at[0]), 0]) for at in triples], np.float32)
 
 
 class _PeriodicFbank(SlaneyFbank):
