@@ -1,11 +1,13 @@
 """Defaults that follow the machine: workers, pinned memory, and the budget that fits."""
 
+import json
 import os
 import random
 import re
 
 import numpy as np
 import pytest
+import soundfile
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -17,6 +19,7 @@ from asrdata.batching.planner import Planner
 from asrdata.batching.population import Population
 from asrdata.batching.worst import WorstBatches, least_budget
 from asrdata.core import machine
+from asrdata.datamodules.budget import Trial, fit_budget
 from asrdata.loading import LoaderSettings
 from asrdata.loading import cores as sharing
 from helpers import DDP, ROOT, TINY, cli, digest, job, result_of
@@ -159,6 +162,27 @@ def test_ranks_agree_on_what_fits_under_a_memory_limit_and_a_resume_keeps_it(sma
 def test_a_row_that_does_not_fit(small):
     with pytest.raises(ConfigError, match="even one row of up to 3 s does not fit in memory. Lower filter.max_seconds"):
         new_trainer(limit_val_batches=0).fit(Noisy(), asrdata.load(*small, AUTO, "features.frame_shift_ms=2"))
+
+
+@pytest.mark.usefixtures("usual_allocator")
+def test_a_skipped_row_does_not_fit_every_budget(small, tmp_path):
+    rows = [{"audio": str(tmp_path / f"{n}.wav"), "text": "a", "duration": 1 + (n == 0)} for n in range(30)]
+    for row in rows[1:]:
+        soundfile.write(row["audio"], np.random.default_rng(0).uniform(-0.1, 0.1, 16000), 16000)
+    (tmp_path / "0.wav").write_bytes(b"no audio")
+    (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    files = [f"corpus.train=[{tmp_path}/rows.jsonl]", "corpus.dev=[]", "corpus.test=[]", "features.normalize=none"]
+    data = asrdata.load(*small, *files, AUTO, "loader.on_error=skip")
+    data.setup("fit")
+    weight = torch.nn.Linear(1, 1)
+
+    def loss(batch):
+        if len(batch.ids) > 7:
+            raise MemoryError
+        return weight.bias.sum()
+
+    fit_budget(data.pipeline, Trial(weight, loss, torch.optim.SGD(weight.parameters()), torch.device("cpu")))
+    assert data.pipeline.found_budget == 7
 
 
 def test_auto_without_a_model(small, tmp_path):

@@ -76,7 +76,7 @@ class Budget:
         return Batches(order, _bounds(_cut(capacities[order], 1.0), len(order)))
 
     def over_budget(self, sizes: Sizes) -> np.ndarray:
-        """Mark the items that exceed the budget even alone. One that is found holds the longest."""
+        """Mark the items that exceed the budget even alone. An auto budget fits the longest item."""
         rule = replace(self, max_batch_seconds=1e12) if self.max_batch_seconds == "auto" else self
         return rule.capacities(sizes.costs, sizes) < 1
 

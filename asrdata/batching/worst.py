@@ -25,19 +25,21 @@ class WorstBatches:
     """A worst batch repeats one item for as many rows as a batch that holds it can have, in any epoch.
 
     Memory grows with the padded audio, with its square in attention, and with the labels in a decoder or a CTC loss.
-    Each of these has its worst item.
+    Each of these has its worst item, among those that can be read.
     """
 
     rule: Budget
     items: Items
     world_size: int
+    is_readable: Callable[[int], bool] = lambda item: True
 
     def shapes(self, seconds: float) -> list[tuple[int, int]]:
         """Return each batch's item and number of rows."""
         sizes, rows = self.items.sizes, self._rows(seconds)
         costs, tokens = sizes.costs, np.ones(len(sizes)) if sizes.tokens is None else sizes.tokens
         needs = (costs**2, costs, tokens, costs * tokens)
-        worst = dict.fromkeys(int(np.lexsort((tokens, rows * need))[-1]) for need in needs)
+        orders = (np.lexsort((tokens, rows * need))[::-1] for need in needs)
+        worst = dict.fromkeys(next(filter(self.is_readable, map(int, order)), int(order[0])) for order in orders)
         return [(item, int(rows[item])) for item in worst]
 
     def request(self, item: int, rows: int) -> Request:

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from pytorch_lightning import Trainer
@@ -23,7 +23,7 @@ from asrdata.batching.windowed.plan import WindowedPlan
 from asrdata.batching.worst import WorstBatches, least_budget
 from asrdata.datamodules.memory import Limit, memory_limit, return_freed_memory
 from asrdata.datamodules.ranks import gather, rank_and_world_size
-from asrdata.errors import ConfigError
+from asrdata.errors import ConfigError, DataError
 from asrdata.loading.fetch import BatchDataset
 from asrdata.pipelines.pipeline import Pipeline
 
@@ -63,13 +63,23 @@ def fit_budget(pipeline: Pipeline, trial: Trial) -> None:
     source = pipeline.source("train")
     dataset = BatchDataset(source, pipeline.loader.on_error == "skip", pipeline.loader.fetcher())
 
-    def fits(request: Request) -> bool:
-        if (fetched := dataset[request]).error:
-            raise fetched.error
-        return all(gather(fetched.batch is None or _steps(trial, source.receive(fetched.batch), limit)))
+    def load(request: Request) -> tuple[Any, list[str]]:
+        """Return the batch, and why rows were skipped on any rank. An error is raised on all, so that none waits."""
+        fetched = dataset[request]
+        faults = gather((fetched.error, fetched.skipped or {}))
+        for error in (error for error, _ in faults if error):
+            raise error
+        return fetched.batch, [why for _, skipped in faults for why in skipped.values()]
 
+    def fits(request: Request) -> bool:
+        batch, skipped = load(request)
+        if any(gather(batch is None)):
+            raise DataError(f"{_KEY} has no row to try: {skipped[0]}")
+        return all(gather(_steps(trial, source.receive(batch), limit)))
+
+    worst: WorstBatches = WorstBatches(rule, items, world_size, cache(lambda n: not load(worst.request(n, 1))[1]))
     with _restored(trial), memory_limit(trial.device, world_size) as limit:
-        seconds = WorstBatches(rule, items, world_size).largest_budget(least, fits)
+        seconds = worst.largest_budget(least, fits)
     if seconds is None:
         raise ConfigError(
             f"{_KEY}: even one row of up to {least} s does not fit in memory. Lower filter.max_seconds, or save memory "
@@ -92,7 +102,7 @@ def lightning_trial(trainer: Trainer) -> Trial:
 
     def loss(batch: Any) -> torch.Tensor:
         batch = strategy.batch_to_device(module._on_before_batch_transfer(precision.convert_input(batch)))
-        with patch.object(module, "log"), precision.train_step_context():
+        with _replaced(module, "log", lambda *_, **__: None), precision.train_step_context():
             output: Any = module.training_step(batch, *index)
         return output["loss"] if isinstance(output, dict) else output
 
@@ -131,7 +141,7 @@ def _restored(trial: Trial) -> Iterator[None]:
             module.training = not isinstance(module, torch.nn.SyncBatchNorm)
             for owner in (module, getattr(module, "config", None)):
                 if getattr(owner, "layerdrop", 0):  # the worst step drops no layer
-                    patches.enter_context(patch.object(owner, "layerdrop", 0.0))
+                    patches.enter_context(_replaced(owner, "layerdrop", 0.0))
         try:
             yield
         finally:
@@ -143,6 +153,18 @@ def _restored(trial: Trial) -> Iterator[None]:
                 module.training = mode
                 if isinstance(module, Metric):
                     module.reset()
+
+
+@contextmanager
+def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    before = vars(owner).get(name)
+    vars(owner)[name] = value
+    try:
+        yield
+    finally:
+        vars(owner)[name] = before
+        if before is None:  # it was the class's
+            del vars(owner)[name]
 
 
 def _changeable(model: torch.nn.Module) -> dict[str, torch.Tensor]:
