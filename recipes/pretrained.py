@@ -18,7 +18,7 @@ from asrdata.pipelines.speech.batch import SpeechBatch
 from asrdata.recipes.base import Recipe
 from asrdata.text import Tokenizer
 from asrdata.transcribing.precision import ComputeType
-from asrdata.transcribing.pretrained import row_losses
+from asrdata.transcribing.pretrained import keep_norm_statistics, row_losses
 from asrdata.transcribing.saving import save_pretrained
 
 _LORA_LEARNING_RATE = 1e-3
@@ -74,12 +74,8 @@ class PretrainedRecipe(Recipe):
                 raise ConfigError(f"transformers has no gradient checkpointing for {self.family.name}. Switch it off.")
             name = "activation" if hasattr(model, "activation_checkpointing_enable") else "gradient"  # its older name
             getattr(model, f"{name}_checkpointing_enable")({"use_reentrant": False})
-        for name, parameter in model.named_parameters():
-            if self.family.frozen and re.search(self.family.frozen, name):
-                parameter.requires_grad_(False)
-        for module in model.modules():
-            if isinstance(module, nn.BatchNorm1d):
-                module.register_forward_pre_hook(_keep_statistics)
+        self.family.freeze(model)
+        keep_norm_statistics(model)
         self.model = model
 
     def merged(self) -> Any:
@@ -122,8 +118,3 @@ def load_model(class_name: str, name: str, vocab_size: int) -> tuple[Any, list[s
     with quietly(warnings_too=True):  # its report of missing weights is the caller's to act on
         model, loading = load_pretrained(class_name, name, config=config, weights_only=True, output_loading_info=True)
     return model.float().train(), sorted(loading["missing_keys"])
-
-
-def _keep_statistics(norm: nn.Module, _: Any) -> None:
-    """Those of a few padded rows are far worse than the pretrained ones, and would differ between ranks."""
-    norm.eval()

@@ -41,17 +41,15 @@ class PretrainedCtc(PretrainedRecipe, CtcRecipe):
         model, missing = load_model("AutoModelForCTC", name, tokenizer.vocab_size)
         missing = [weight for weight in missing if not weight.endswith("masked_spec_embed")]
         _load_adapter(model, name, tokenizer)
-        if family.input_name == "input_values":
-            model.freeze_feature_encoder()
         if (mask := getattr(model.base_model, "masked_spec_embed", None)) is not None:
-            mask.requires_grad_(False).nan_to_num_(0, 0, 0).clamp_(-1, 1)  # often missing from the weights
+            mask.data.nan_to_num_(0, 0, 0).clamp_(-1, 1)  # often missing from the weights
         # Why the model's output is noise until it is tuned.
         self._untrained = f"{name} has no trained weights for {missing[0]}" if missing else None
-        head, own = getattr(model, family.head_name), _own_vocabulary(name, tokenizer)
-        if isinstance(tokenizer, HuggingFaceTokenizer) and _fits_head(tokenizer, own, len(head.weight)):
+        head, vocab = getattr(model, family.head_name), _pretrained_vocab(name, tokenizer)
+        if isinstance(tokenizer, HuggingFaceTokenizer) and _fits_head(tokenizer, vocab, len(head.weight)):
             head = _resized(head, tokenizer)
         else:
-            head = _new_head(head, tokenizer, {} if missing else own, model.config.pad_token_id)
+            head = _new_head(head, tokenizer, {} if missing else vocab, model.config.pad_token_id)
             self._untrained = self._untrained or (
                 f"The tokenizer's vocabulary is not that of {name}, so the output layer is new and untrained"
             )
@@ -97,23 +95,23 @@ def _load_adapter(model: Any, pretrained: str, tokenizer: Tokenizer) -> None:
             raise DataError(f"Cannot load the adapter of {pretrained} for tokenizer.language={language}.") from None
 
 
-def _own_vocabulary(pretrained: str, tokenizer: Tokenizer) -> dict[str, int]:
+def _pretrained_vocab(pretrained: str, tokenizer: Tokenizer) -> dict[str, int]:
     """Return the token of each of the model's outputs, if its files tell."""
-    own = read_settings(pretrained, "vocab.json")
-    if own and all(isinstance(value, dict) for value in own.values()):  # one for each language
+    vocab = read_settings(pretrained, "vocab.json")
+    if vocab and all(isinstance(value, dict) for value in vocab.values()):  # one for each language
         default = read_settings(pretrained, "tokenizer_config.json").get("target_lang", "")
-        return own.get(getattr(tokenizer, "target_language", None) or default, {})
-    subwords = own or read_settings(pretrained, "tokenizer.json").get("model", {}).get("vocab")
+        return vocab.get(getattr(tokenizer, "target_language", None) or default, {})
+    subwords = vocab or read_settings(pretrained, "tokenizer.json").get("model", {}).get("vocab")
     return subwords if isinstance(subwords, dict) else {}
 
 
-def _fits_head(tokenizer: HuggingFaceTokenizer, own: dict[str, int], outputs: int) -> bool:
+def _fits_head(tokenizer: HuggingFaceTokenizer, vocab: dict[str, int], outputs: int) -> bool:
     """Whether each of the model's outputs means to the tokenizer what it meant in training."""
-    if not own:  # then only the size can tell
+    if not vocab:  # then only the size can tell
         return outputs <= tokenizer.vocab_size and _unused_ids(tokenizer) >= set(range(outputs, tokenizer.vocab_size))
-    theirs, language = tokenizer.pretrained, tokenizer.target_language
-    given = theirs.vocab[language] if language else theirs.get_vocab()
-    return all(given.get(token) == number for token, number in own.items() if number < outputs)
+    pretrained, language = tokenizer.pretrained, tokenizer.target_language
+    given = pretrained.vocab[language] if language else pretrained.get_vocab()
+    return all(given.get(token) == number for token, number in vocab.items() if number < outputs)
 
 
 def _with_outputs(head: Any, size: int) -> Any:
@@ -131,17 +129,17 @@ def _resized(head: Any, tokenizer: HuggingFaceTokenizer) -> Any:
     if len(head.weight) == (size := tokenizer.vocab_size):
         return head
     new, kept = _with_outputs(head, size), min(size, len(head.weight))
-    for ours, theirs in ((new.weight, head.weight), (new.bias, head.bias)):
-        ours[:kept], ours[kept:] = theirs[:kept], theirs.mean(0)  # a mean never wins, and can still be trained
+    for resized, trained in ((new.weight, head.weight), (new.bias, head.bias)):
+        resized[:kept], resized[kept:] = trained[:kept], trained.mean(0)  # a mean never wins, and can still be trained
     new.bias[[number for number in _unused_ids(tokenizer) if kept <= number < size]] = NEVER
     return new
 
 
 @torch.no_grad()
-def _new_head(head: Any, tokenizer: Tokenizer, own: dict[str, int], blank_id: int) -> Any:
-    """The blank, and each piece that the model's `own` vocabulary has in either case, start as they were trained."""
+def _new_head(head: Any, tokenizer: Tokenizer, vocab: dict[str, int], blank_id: int) -> Any:
+    """The blank, and each piece that the pretrained `vocab` has in either case, start as they were trained."""
     new, trained = _with_outputs(head, tokenizer.vocab_size), len(head.weight)
-    known = {token.replace("|", " ").replace("\u2581", " "): n for token, n in own.items() if n < trained}
+    known = {token.replace("|", " ").replace("\u2581", " "): n for token, n in vocab.items() if n < trained}
     if not known:
         return new
     new.weight[:], new.bias[:] = head.weight.mean(0), head.bias.mean()

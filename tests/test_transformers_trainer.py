@@ -69,6 +69,13 @@ def test_accumulation_weights_every_label_equally(moonshine, files, tmp_path):
     torch.testing.assert_close(dict(trainer.model.named_parameters()), expected, atol=1e-4, rtol=1e-4)
 
 
+def test_batch_normalisation_keeps_its_statistics(files, tmp_path):
+    trainer = build(write_family(tmp_path / "parakeet", "parakeet"), files, tmp_path, save_strategy="no", **PLAIN_STEP)
+    trainer.train()
+    means = [buffer for name, buffer in trainer.model.named_buffers() if name.endswith("running_mean")]
+    assert means and not any(mean.any() for mean in means)
+
+
 def test_two_ranks_are_killed_and_resume_with_the_same_batches(ctc, moonshine, files, tmp_path):
     moonshine = shutil.copytree(moonshine, tmp_path / "with_dropout")
     transformers.AutoConfig.from_pretrained(moonshine, attention_dropout=0.3).save_pretrained(moonshine)

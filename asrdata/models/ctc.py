@@ -28,6 +28,10 @@ class CtcFamily(ModelFamily):
         return not self.config.get("add_adapter")
 
     @property
+    def frozen(self) -> str:
+        return "masked_spec_embed"
+
+    @property
     def has_vocabulary(self) -> bool:
         """Whether it comes with a trained output layer and its tokenizer."""
         classes = self.config.get("architectures") or ["ForCTC"]

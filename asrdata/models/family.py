@@ -5,7 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from functools import cached_property
+from functools import cache, cached_property
 from importlib import import_module
 from typing import Any, ClassVar, Self
 
@@ -170,6 +170,11 @@ class ModelFamily:
         """A pattern for the names of the parameters that are never trained."""
         return None
 
+    def freeze(self, model: Any) -> None:
+        for name, parameter in model.named_parameters():
+            if self.frozen and re.search(self.frozen, name):
+                parameter.requires_grad_(False)
+
     def layout(self, features: Any) -> Any:
         """Return a batch's features, a tensor (B, T, F), in the shape that the model takes."""
         return features[..., 0] if self.input_name == "input_values" else features
@@ -232,7 +237,8 @@ def _remedy(model: ModelFamily, wanted: type[ModelFamily]) -> str:
     return f"A model's own code is never run, so name one of these families: {listed}."
 
 
-def families() -> list[type[ModelFamily]]:
+@cache
+def families() -> Sequence[type[ModelFamily]]:
     """Return the families that the files of this package define."""
     modules = [import_module(found.name) for found in pkgutil.iter_modules(models.__path__, f"{models.__name__}.")]
     return [

@@ -16,7 +16,3 @@ class W2vBertFamily(CtcFamily):
     def extractor(self) -> W2vBert:
         require_processor(self, sampling_rate=16000, stride=W2vBert.stacked_frames)
         return W2vBert(num_bins=self.config.get("feature_projection_input_dim", 160) // W2vBert.stacked_frames)
-
-    @property
-    def frozen(self) -> str:
-        return "masked_spec_embed"

@@ -1,6 +1,7 @@
 """wav2vec 2.0 and its kin, such as HuBERT, WavLM and MMS: CTC on samples."""
 
 import math
+from typing import Any
 
 from asrdata.features import Extractor, FeaturePipeline, Waveform
 from asrdata.models.ctc import CtcFamily
@@ -43,9 +44,13 @@ class Wav2Vec2Family(CtcFamily):
 
     @property
     def frozen(self) -> str:
-        """The convolutional front end, and what gets no gradient: WavLM reads its attention's weights directly."""
+        """What gets no gradient: WavLM reads its attention's weights directly."""
         unused = {"wav2vec2-conformer": "|pos_conv_embed", "wavlm": r"|_proj\.lora_"}
-        return r"feature_extractor\.|masked_spec_embed" + unused.get(self.config["model_type"], "")
+        return super().frozen + unused.get(self.config["model_type"], "")
+
+    def freeze(self, model: Any) -> None:
+        model.freeze_feature_encoder()  # the convolutional front end, which then has no backward pass
+        super().freeze(model)
 
     def unfit_features(self, features: FeaturePipeline, trains: bool) -> str | None:
         if self.processor and self.sample_rate != features.sample_rate:

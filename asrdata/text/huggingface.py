@@ -199,7 +199,7 @@ class HuggingFaceTokenizer(Tokenizer):
             model = family_of_tokenizer(type(tokenizer).__name__)(source, model.config)
         self.pretrained, self.family, language = tokenizer, type(model), self.normalizer.language
         if (target := tokenizer.init_kwargs.get("target_lang")) and language:
-            # Only a code of its own kind stands for a new language. Any other may be another name for one that it has.
+            # Only a code as long as the model's can be a new language. Another may be an alias of one that it has.
             may_be_new = len(language) == len(target) and not any(code.startswith(language) for code in tokenizer.vocab)
             if (code := vocabulary_of(language, tokenizer.vocab)) not in (None, target):
                 tokenizer.set_target_lang(code)

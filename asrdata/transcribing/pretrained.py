@@ -33,8 +33,16 @@ def unwrapped(model: Any) -> Any:
 
 def family_of(model: Any) -> ModelFamily:
     """Raise a ConfigError, which lists the families, for a model of none."""
-    config = unwrapped(model).config
-    return ModelFamily.of(config.name_or_path, config.to_dict()).supported("model")
+    if not hasattr(model := unwrapped(model), "asrdata_family"):  # kept, as every batch asks
+        model.asrdata_family = ModelFamily.of(model.config.name_or_path, model.config.to_dict()).supported("model")
+    return model.asrdata_family
+
+
+def keep_norm_statistics(model: Any) -> None:
+    """Those of a few padded rows or of fillers are far worse than the pretrained ones, and differ between ranks."""
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm1d) and _to_eval not in module._forward_pre_hooks.values():
+            module.register_forward_pre_hook(_to_eval)
 
 
 def model_inputs(family: ModelFamily, features: Tensor, lengths: Tensor) -> dict[str, Tensor]:
@@ -142,3 +150,7 @@ def _groups(model: Any, family: ModelFamily, features: Tensor, lengths: Tensor) 
         yield model_inputs(family, features, lengths)
     else:
         yield from (model_inputs(family, row[None, :n], n[None]) for row, n in zip(features, lengths, strict=True))
+
+
+def _to_eval(module: torch.nn.Module, _: Any) -> None:
+    module.eval()

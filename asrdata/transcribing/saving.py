@@ -11,7 +11,6 @@ from asrdata.features import FeaturePipeline
 from asrdata.models.ctc import CtcFamily
 from asrdata.models.family import ModelFamily
 from asrdata.models.hub import quietly
-from asrdata.models.parakeet import ParakeetFamily
 from asrdata.text import HuggingFaceTokenizer, SubwordTokenizer, Tokenizer
 
 log = logging.getLogger(__name__)
@@ -28,13 +27,19 @@ def save_pretrained(
         return
     weights = model.state_dict()
     if isinstance(family, CtcFamily):
-        model.config.vocab_size, model.config.pad_token_id = tokenizer.vocab_size, tokenizer.blank_id
-        if tokenizer.eos_id is not None:  # never a label, and our decoding leaves it out
-            bias = weights[f"{family.head_name}.bias"] = weights[f"{family.head_name}.bias"].clone()
-            bias[tokenizer.eos_id] = NEVER
+        model.config.vocab_size = tokenizer.vocab_size
+        bias = weights[f"{family.head_name}.bias"] = weights[f"{family.head_name}.bias"].clone()
+        fit_ctc_outputs(model.config, bias, tokenizer)
     with quietly():
         model.save_pretrained(folder, state_dict=weights)
     save_processor(folder, family, tokenizer, features)
+
+
+def fit_ctc_outputs(config: Any, bias: Any, tokenizer: Tokenizer) -> None:
+    """Have transformers decode as asrdata does: with the tokenizer's blank, and never the eos, which is no label."""
+    config.pad_token_id = tokenizer.blank_id
+    if tokenizer.eos_id is not None:
+        bias.data[tokenizer.eos_id] = NEVER
 
 
 def why_no_processor(tokenizer: Tokenizer, features: FeaturePipeline) -> str | None:
@@ -46,13 +51,13 @@ def why_no_processor(tokenizer: Tokenizer, features: FeaturePipeline) -> str | N
 
 def save_processor(folder: Path, family: ModelFamily, tokenizer: Tokenizer, features: FeaturePipeline) -> None:
     if isinstance(tokenizer, HuggingFaceTokenizer):
-        theirs = deepcopy(tokenizer.pretrained)
-    elif isinstance(family, ParakeetFamily) and type(tokenizer) is SubwordTokenizer:
-        theirs = _as_parakeet_tokenizer(tokenizer)
+        saved = deepcopy(tokenizer.pretrained)
+    elif "ParakeetTokenizer" in family.tokenizer_classes and type(tokenizer) is SubwordTokenizer:
+        saved = _as_parakeet_tokenizer(tokenizer)
     else:
-        theirs = _as_ctc_tokenizer(folder, written_pieces(tokenizer), tokenizer)
-    theirs.clean_up_tokenization_spaces = theirs.init_kwargs["clean_up_tokenization_spaces"] = False
-    theirs.save_pretrained(folder)
+        saved = _as_ctc_tokenizer(folder, written_pieces(tokenizer), tokenizer)
+    saved.clean_up_tokenization_spaces = saved.init_kwargs["clean_up_tokenization_spaces"] = False
+    saved.save_pretrained(folder)
     (folder / "preprocessor_config.json").write_text(json.dumps(family.processor_settings(features), indent=2))
 
 

@@ -26,10 +26,10 @@ def timed_hypothesis(
 
     A phrase that repeats up to the token limit is kept once.
     """
-    prompts, trust = tokenizer.prompt_format, 1.0
+    prompts, scale = tokenizer.prompt_format, 1.0
     assert prompts is not None
     if len(tokens) >= prompts.token_limit - 1 and (loop := find_loop(tokens)):
-        tokens, trust = tokens[: loop.start], LOOP_CONFIDENCE
+        tokens, scale = tokens[: loop.start], LOOP_CONFIDENCE
     if not (texts := split_words(tokenizer.decode(tokens))):
         return Hypothesis("", 0.0)
     with _eager_attention(model):
@@ -41,10 +41,10 @@ def timed_hypothesis(
     firsts, lasts = written.searchsorted(offsets[:-1], "right"), written.searchsorted(offsets[1:]) + 1
     ends = starts[np.minimum(lasts, np.r_[firsts[1:], len(tokens)])]  # one token may write two words
     words = [
-        TimedWord(text, round(float(starts[a]), 3), round(float(end), 3), trust * math.exp(logs[a:b].mean()))
+        TimedWord(text, round(float(starts[a]), 3), round(float(end), 3), scale * math.exp(logs[a:b].mean()))
         for text, a, b, end in zip(texts, firsts, lasts, ends, strict=True)
     ]
-    return Hypothesis(join_words(texts), trust * math.exp(logs[:-1].mean()), words=words)
+    return Hypothesis(join_words(texts), scale * math.exp(logs[:-1].mean()), words=words)
 
 
 def token_starts(attention: np.ndarray) -> np.ndarray:

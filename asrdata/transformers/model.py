@@ -15,11 +15,11 @@ from asrdata.models.whisper import WhisperPrompts
 from asrdata.pipelines.speech.pipeline import SpeechPipeline
 from asrdata.scoring import Scoring
 from asrdata.text import HuggingFaceTokenizer
-from asrdata.transcribing.pretrained import family_of, hypotheses, row_losses, unwrapped
-from asrdata.transcribing.saving import NEVER
+from asrdata.transcribing.pretrained import family_of, hypotheses, keep_norm_statistics, row_losses, unwrapped
+from asrdata.transcribing.saving import fit_ctc_outputs
 from asrdata.transcribing.whisper_generation import generate_as_labelled, record_tuning, stop_suppressing
 
-_FIGURES = ("error_rate", "wer", "cer", "word_errors", "words", "utterances")
+_METRICS = ("error_rate", "wer", "cer", "word_errors", "words", "utterances")
 
 
 def fit_to_data(model: Any, pipeline: SpeechPipeline, role: str) -> None:
@@ -35,6 +35,7 @@ def fit_to_data(model: Any, pipeline: SpeechPipeline, role: str) -> None:
         )
     if unfit := family.unfit_features(pipeline.features, trains=True):
         raise ConfigError(f"{name} {unfit}.")
+    keep_norm_statistics(model)
     labels = pipeline.builder.labels(pipeline.rows(role), role).tokenized
     if isinstance(family, CtcFamily):
         # A pretrained tokenizer may have a few more ids than its model has outputs.
@@ -46,9 +47,8 @@ def fit_to_data(model: Any, pipeline: SpeechPipeline, role: str) -> None:
                 f"{name} has {outputs} outputs, and the data's vocabulary {tokenizer.vocab_size} ids. Load the model "
                 "with vocab_size=data.vocab_size and ignore_mismatched_sizes=True."
             )
-        model.config.pad_token_id = tokenizer.blank_id
-        if tokenizer.eos_id is not None and role == "train":  # never a label, but transformers would write it
-            head.bias.data[tokenizer.eos_id] = NEVER
+        if role == "train":
+            fit_ctc_outputs(model.config, head.bias, tokenizer)
     elif isinstance(prompts, WhisperPrompts):
         tuned_on = getattr(model.generation_config, "tuned_languages", [])
         generate_as_labelled(model, prompts, name)
@@ -61,26 +61,26 @@ def fit_to_data(model: Any, pipeline: SpeechPipeline, role: str) -> None:
 def score(
     model: Any, loader: EvalLoader, tokenizer: Any, scoring: Scoring, beams: int | None, on_batch: Callable[[], object]
 ) -> tuple[dict[str, float], list[dict[str, str]]]:
-    """Return the figures and the rows of all ranks, which call it together. Without `beams`, nothing is decoded.
+    """Return the metrics and the rows of all ranks, which call it together. Without `beams`, nothing is decoded.
 
-    The figures are those of all splits together, and where there are several, each one's under its name.
+    The metrics are those of all splits together, and where there are several, each one's under its name.
     """
     device, found = unwrapped(model).device, []
     splits = [None, *loader.splits] if len(loader.splits) > 1 else [None]
-    metrics = [(ErrorRate(split).to(device), MeanLoss(split).to(device)) for split in splits]
+    meters = [(ErrorRate(split).to(device), MeanLoss(split).to(device)) for split in splits]
     for batch in (loaded.to(device) for loaded in loader):
         losses = row_losses(model, batch, tokenizer)
         texts = hypotheses(model, batch, tokenizer, beams) if beams else [""] * len(batch.ids)
-        for errors, loss in metrics:
+        for errors, loss in meters:
             errors.scoring = scoring
             errors.update(batch, texts)
             loss.update(batch, *losses)
         rows = zip(batch.ids, batch.texts, texts, strict=True) if beams and not batch.is_filler.any() else ()
         found += [{"split": batch.split, "id": n, "reference": r, "hypothesis": h} for n, r, h in rows]
         on_batch()
-    figures: dict[str, float] = {}
-    for split, (errors, loss) in zip(splits, metrics, strict=True):
+    metrics: dict[str, float] = {}
+    for split, (errors, loss) in zip(splits, meters, strict=True):
         counted = errors.compute() if beams else {}
-        own = loss.compute() | {name: counted[name] for name in _FIGURES if name in counted}
-        figures |= {f"{split}_{name}" if split else name: value.item() for name, value in own.items()}
-    return figures, sorted((row for some in gather(found) for row in some), key=lambda row: (row["split"], row["id"]))
+        own = loss.compute() | {name: counted[name] for name in _METRICS if name in counted}
+        metrics |= {f"{split}_{name}" if split else name: value.item() for name, value in own.items()}
+    return metrics, sorted((row for some in gather(found) for row in some), key=lambda row: (row["split"], row["id"]))

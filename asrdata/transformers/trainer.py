@@ -157,9 +157,9 @@ class Trainer(transformers.Trainer):
             self.callback_handler.on_prediction_step(args, self.state, self.control)
 
         with self.accelerator.autocast():
-            figures, rows = score(model, dataloader, self.data.tokenizer, scoring, beams, on_batch)
-        metrics = {f"{metric_key_prefix}_{name}": value for name, value in figures.items()}
-        return transformers.trainer_utils.EvalLoopOutput(rows, None, metrics, figures["utterances"])
+            scores, rows = score(model, dataloader, self.data.tokenizer, scoring, beams, on_batch)
+        metrics = {f"{metric_key_prefix}_{name}": value for name, value in scores.items()}
+        return transformers.trainer_utils.EvalLoopOutput(rows, None, metrics, scores["utterances"])
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         """The folder also gets the model's processor and training history, and a checkpoint the data's state."""
