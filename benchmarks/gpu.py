@@ -27,7 +27,7 @@ ROOT = Path(__file__).parent.parent
 TESTS = ["tests/test_features.py", "tests/test_machine.py", "tests/test_transformers_trainer.py"]
 MOST_WER = 0.15  # of the demo, which scores a few percent
 TINY = ["recipe.width=8", "recipe.layers=1", "corpus.train=[dev]", "corpus.dev=[]", "trainer.max_epochs=1"]
-TINY += ["filter.max_seconds=3", "trainer.limit_test_batches=1"]
+TINY += ["filter.max_seconds=3", "trainer.limit_test_batches=1", "batching.max_batch_seconds=15"]
 
 
 def train(*overrides: str) -> tuple[dict, list[dict]]:

@@ -15,11 +15,11 @@ from asrdata.features import FeaturePipeline
 from asrdata.models.family import ModelFamily
 from asrdata.models.hub import load_pretrained, quietly
 from asrdata.pipelines.speech.batch import SpeechBatch
+from asrdata.pretrained.forward import keep_norm_statistics, row_losses
+from asrdata.pretrained.saving import save_pretrained
 from asrdata.recipes.base import Recipe
 from asrdata.text import Tokenizer
 from asrdata.transcribing.precision import ComputeType
-from asrdata.transcribing.pretrained import keep_norm_statistics, row_losses
-from asrdata.transcribing.saving import save_pretrained
 
 _LORA_LEARNING_RATE = 1e-3
 _IN_A_BLOCK = re.compile(r"\.layers?\.\d+\.")

@@ -11,14 +11,14 @@ from asrdata.models.ctc import CtcFamily
 from asrdata.models.hub import read_settings
 from asrdata.models.recipes import pretrained_stride
 from asrdata.pipelines.speech.batch import SpeechBatch
+from asrdata.pretrained.forward import ctc_logits
+from asrdata.pretrained.saving import NEVER, written_pieces
 from asrdata.recipes.ctc import CtcRecipe
 from asrdata.recipes.pretrained import PretrainedRecipe, load_model
 from asrdata.text import HuggingFaceTokenizer, Tokenizer
 from asrdata.transcribing import Hypothesis
 from asrdata.transcribing.ctc import decode
 from asrdata.transcribing.precision import FastModule
-from asrdata.transcribing.pretrained import ctc_logits
-from asrdata.transcribing.saving import NEVER, written_pieces
 
 
 class PretrainedCtc(PretrainedRecipe, CtcRecipe):

@@ -12,10 +12,10 @@ from asrdata.metrics import ErrorRate
 from asrdata.models.family import ModelFamily
 from asrdata.models.seq2seq import Seq2SeqFamily
 from asrdata.pipelines.speech.batch import SpeechBatch
+from asrdata.pretrained.forward import generate, row_languages, row_losses, unwrapped
 from asrdata.recipes.pretrained import PretrainedRecipe, load_model
 from asrdata.text import Tokenizer
 from asrdata.transcribing import Hypothesis
-from asrdata.transcribing.pretrained import generate, row_languages, row_losses, unwrapped
 from asrdata.transcribing.seq2seq import score_texts, timed_hypothesis
 from asrdata.transcribing.terms import Scorer, TermCorrector
 from asrdata.transcribing.whisper_terms import TERM_BONUS

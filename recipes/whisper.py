@@ -11,18 +11,18 @@ from asrdata.core.cache import Cache
 from asrdata.datamodules import SpeechDataModule
 from asrdata.models.whisper import SPACE, WhisperFamily, WhisperPrompts
 from asrdata.pipelines.speech.batch import SpeechBatch
-from asrdata.recipes.seq2seq import Seq2Seq
-from asrdata.transcribing import Hypothesis
-from asrdata.transcribing.pretrained import unwrapped
-from asrdata.transcribing.terms import Scorer
-from asrdata.transcribing.whisper import WhisperDecoder
-from asrdata.transcribing.whisper_generation import (
+from asrdata.pretrained.forward import unwrapped
+from asrdata.pretrained.whisper_generation import (
     SUPPRESSED,
     generate_as_labelled,
     record_tuning,
     stop_suppressing,
     suppress_only,
 )
+from asrdata.recipes.seq2seq import Seq2Seq
+from asrdata.transcribing import Hypothesis
+from asrdata.transcribing.terms import Scorer
+from asrdata.transcribing.whisper import WhisperDecoder
 from asrdata.transcribing.whisper_model import ConvertedWhisper
 from asrdata.transcribing.whisper_terms import score_texts
 

@@ -14,8 +14,8 @@ from tiny_models import FAMILIES, write_family
 import asrdata
 from asrdata.config.assemble import build_data
 from asrdata.config.compose import compose
+from asrdata.pretrained.forward import hypotheses, model_inputs, row_losses
 from asrdata.runtime.model import build_recipe
-from asrdata.transcribing.pretrained import hypotheses, model_inputs, row_losses
 from helpers import DDP, job, read_jsonl, result_of, run, write_jsonl, write_manifest
 
 each_family = pytest.mark.parametrize("family", FAMILIES)

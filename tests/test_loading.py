@@ -188,6 +188,7 @@ def test_persistent_workers_last_for_the_run_and_no_longer(small):
 
 def test_waiting_is_logged_with_a_remedy(small, caplog):
     with caplog.at_level(logging.INFO, "asrdata"):
+        fit(small, trainer={"limit_train_batches": 1})  # would look like all waiting
         fit([*small, "features.frame_shift_ms=1"], trainer={"limit_train_batches": 4})
     assert sum("waited for data" in line and line.startswith("Epoch") for line in caplog.messages) == 3
     assert sum("Try " in line and "store=lmdb" in line for line in caplog.messages) == 1

@@ -166,9 +166,9 @@ def test_a_row_that_does_not_fit(small):
 
 @pytest.mark.usefixtures("usual_allocator")
 def test_a_skipped_row_does_not_fit_every_budget(small, tmp_path):
-    rows = [{"audio": str(tmp_path / f"{n}.wav"), "text": "a", "duration": 1 + (n == 0)} for n in range(30)]
+    rows = [{"audio": str(tmp_path / f"{n}.wav"), "text": "a", "duration": max(3 - n, 1)} for n in range(30)]
     for row in rows[1:]:
-        soundfile.write(row["audio"], np.random.default_rng(0).uniform(-0.1, 0.1, 16000), 16000)
+        soundfile.write(row["audio"], np.random.default_rng(0).uniform(-0.1, 0.1, 16000 * row["duration"]), 16000)
     (tmp_path / "0.wav").write_bytes(b"no audio")
     (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
     files = [f"corpus.train=[{tmp_path}/rows.jsonl]", "corpus.dev=[]", "corpus.test=[]", "features.normalize=none"]
@@ -177,7 +177,7 @@ def test_a_skipped_row_does_not_fit_every_budget(small, tmp_path):
     weight = torch.nn.Linear(1, 1)
 
     def loss(batch):
-        if len(batch.ids) > 7:
+        if len(batch.ids) * batch.features.shape[1] ** 2 > 14 * 100**2:  # three rows of 2 s, or 14 of 1 s
             raise MemoryError
         return weight.bias.sum()
 

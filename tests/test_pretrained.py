@@ -14,9 +14,9 @@ import asrdata
 from asrdata.errors import ConfigError, DataError
 from asrdata.features import FeaturePipeline, Parakeet
 from asrdata.models.parakeet import ParakeetFamily
+from asrdata.pretrained.saving import save_processor
 from asrdata.recipes.pretrained_ctc import PretrainedCtc
 from asrdata.text import HuggingFaceTokenizer
-from asrdata.transcribing.saving import save_processor
 from asrdata.transcribing.seq2seq import token_starts
 from helpers import by_id, job, read_jsonl, write_jsonl, write_manifest
 

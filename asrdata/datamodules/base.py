@@ -59,7 +59,7 @@ class EitherDataModule(_Both):
 
 @dataclass
 class WaitReport:
-    """Logs every epoch's share, and advises once."""
+    """Logs the share of every epoch that is long enough, and advises once."""
 
     pipeline: Pipeline
     has_advised: bool = False
@@ -67,10 +67,12 @@ class WaitReport:
     def log(self, trainer: Trainer, workers: int, epoch: int, step: int, share: float) -> None:
         if step != trainer.num_training_batches or not trainer.is_global_zero or not is_fitting(trainer):
             return
+        if step < _FEWEST_STEPS:
+            return
         log.info("Epoch %d waited for data %.1f%% of the time.", epoch, 100 * share)
         for logger in trainer.loggers:
             logger.log_metrics({"data_wait": share}, trainer.global_step)
-        if share > _HIGH_SHARE and trainer.num_training_batches >= _FEWEST_STEPS and not self.has_advised:
+        if share > _HIGH_SHARE and not self.has_advised:
             self.has_advised = True
             checks = self.pipeline.checks
             other_remedy = checks.quicker_loading() if checks else ""

@@ -5,7 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from functools import cache, cached_property
+from functools import cached_property
 from importlib import import_module
 from typing import Any, ClassVar, Self
 
@@ -237,8 +237,7 @@ def _remedy(model: ModelFamily, wanted: type[ModelFamily]) -> str:
     return f"A model's own code is never run, so name one of these families: {listed}."
 
 
-@cache
-def families() -> Sequence[type[ModelFamily]]:
+def families() -> list[type[ModelFamily]]:
     """Return the families that the files of this package define."""
     modules = [import_module(found.name) for found in pkgutil.iter_modules(models.__path__, f"{models.__name__}.")]
     return [

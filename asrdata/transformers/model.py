@@ -13,11 +13,11 @@ from asrdata.metrics.totals import MeanLoss
 from asrdata.models.ctc import CtcFamily
 from asrdata.models.whisper import WhisperPrompts
 from asrdata.pipelines.speech.pipeline import SpeechPipeline
+from asrdata.pretrained.forward import family_of, hypotheses, keep_norm_statistics, row_losses, unwrapped
+from asrdata.pretrained.saving import fit_ctc_outputs
+from asrdata.pretrained.whisper_generation import generate_as_labelled, record_tuning, stop_suppressing
 from asrdata.scoring import Scoring
 from asrdata.text import HuggingFaceTokenizer
-from asrdata.transcribing.pretrained import family_of, hypotheses, keep_norm_statistics, row_losses, unwrapped
-from asrdata.transcribing.saving import fit_ctc_outputs
-from asrdata.transcribing.whisper_generation import generate_as_labelled, record_tuning, stop_suppressing
 
 _METRICS = ("error_rate", "wer", "cer", "word_errors", "words", "utterances")
 

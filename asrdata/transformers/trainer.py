@@ -20,10 +20,10 @@ from asrdata.loading.state import Position
 from asrdata.manifest import history
 from asrdata.pipelines.checkpoint import HISTORY_KEY, Checkpoint
 from asrdata.pipelines.speech.checks import check_lengths
+from asrdata.pretrained.forward import family_of, row_losses, unwrapped
+from asrdata.pretrained.saving import save_processor, why_no_processor
 from asrdata.runtime.scoring import fitted_scoring
 from asrdata.scoring import Scoring
-from asrdata.transcribing.pretrained import family_of, row_losses, unwrapped
-from asrdata.transcribing.saving import save_processor, why_no_processor
 from asrdata.transformers.arguments import adapt_arguments, check_keywords, check_parallelism
 from asrdata.transformers.model import fit_to_data, score
 
