@@ -8,7 +8,10 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +25,7 @@ from sharding import members_of, recordings, write_tar
 from asrdata.core import parallel
 from asrdata.core.engine import Done, Engine, ModelNeeds, Stage
 from asrdata.core.local import LocalEngine
-from asrdata.core.runner import PartFiles, cut_by_seconds, run_rows
+from asrdata.core.runner import PartFiles, RankEngine, cut_by_seconds, run_rows
 from asrdata.errors import AsrDataError, ConfigError, DataError
 from asrdata.recipes.ctc import Ctc
 from asrdata.runtime.job import Failed
@@ -152,6 +155,25 @@ def test_a_resumed_job_has_the_chunks_of_one_that_was_never_stopped(tmp_path):
     assert resumed.done == list(range(10, 20))
     for row, (array, size) in zip(range(19, -1, -1), parts.read(Ramps.keys[::-1]), strict=True):
         assert (array.dtype, array.tolist(), size) == (np.uint32, list(range(row)), 5)
+
+
+def test_the_first_rank_gets_a_part_that_another_wrote_before_a_kill(tmp_path):
+    def run(rank, job):
+        def gather(value):
+            shares[rank] = value
+            barrier.wait()
+            gathered = deepcopy(shares)
+            barrier.wait()
+            return gathered
+
+        run_rows(job, PartFiles(tmp_path / str(rank)), RankEngine(rank, 2, gather), "")
+
+    shares, barrier, jobs = [None, None], threading.Barrier(2, timeout=20), [Ramps(), Ramps()]
+    run_rows(Ramps(), PartFiles(tmp_path / "1"), Engine(), "")
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(run, range(2), jobs))
+    assert not jobs[1].done and len(jobs[0].done) == 10
+    assert [len(array) for array, _ in PartFiles(tmp_path / "0").read(Ramps.keys)] == list(range(20))
 
 
 @pytest.mark.parametrize(

@@ -119,9 +119,13 @@ class _WriteParts(Generic[T]):
     measure: Callable[[Any], float] | None
 
     def __call__(self, chunks: Sequence[_Chunk], report: Report) -> None:
-        """A worker that died may have written some of them."""
-        left = [chunk for chunk in chunks if not (self.folder / chunk.part).exists()]
-        report(Done(sum(chunk.seconds for chunk in chunks) - sum(chunk.seconds for chunk in left)))
+        """Some may have been written by a worker that died, or by a rank that had yet to send them to the first."""
+        left = []
+        for chunk in chunks:
+            if (self.folder / chunk.part).exists():
+                report(Done(chunk.seconds, chunk.part))
+            else:
+                left.append(chunk)
         for results, chunk in zip(self.work([chunk.task for chunk in left]) if left else (), left, strict=True):
             lines = zip(map("{:016x}".format, chunk.keys.tolist()), results, strict=True)
             data = "".join(f"{json.dumps(line, default=_from_array)}\n" for line in lines).encode()
