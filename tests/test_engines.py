@@ -257,6 +257,8 @@ def test_decoding_tasks_write_the_same_files_on_two_workers_of_which_one_dies(mo
 def test_the_engine_and_ddp_cannot_both_divide_a_job(model, tmp_path):
     with pytest.raises(ConfigError, match="Leave out trainer=ddp"):
         job(tmp_path, "task=transcribe", *model, *DDP, "engine.workers=2")
+    with pytest.raises(ConfigError, match="Replace trainer.devices"):
+        job(tmp_path, "task=transcribe", *model, "trainer.devices=1", "engine=ray", "engine.address=head")
 
 
 def test_merging_transcripts_holds_only_the_corrected_ones(tmp_path):

@@ -7,7 +7,7 @@ import signal
 import socket
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from importlib import import_module
@@ -31,20 +31,27 @@ def joined_cluster(address: str) -> Iterator[Any]:
 
 
 @contextmanager
-def private_cluster(cores: int) -> Iterator[Any]:
-    """Give the module `ray`, with a node that listens only on the loopback, and there asks for a token."""
+def private_cluster(cores: int, devices: Sequence[str]) -> Iterator[Any]:
+    """Give the module `ray`, with a node that listens only on the loopback, and there asks for a token.
+
+    Its GPUs are those among this process's `devices`.
+    """
     variables = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     variables |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": _token()}
     parent = None if len(tempfile.gettempdir()) <= _LONGEST_TEMP_DIR else "/tmp"
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    gpus = [device.removeprefix("cuda:") for device in devices if device.startswith("cuda:")]
+    gpus = [visible.split(",")[int(index)] for index in gpus] if visible else gpus
     with ExitStack() as stack:
         stack.enter_context(patch.dict(os.environ, variables))
         import_extra("ray", "ray")
         stack.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))  # if imported before
         stack.enter_context(without_api_server())
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="ray", dir=parent, ignore_cleanup_errors=True))
-        yield stack.enter_context(
-            _initialised(address="local", num_cpus=cores, include_dashboard=False, _temp_dir=folder)
-        )
+        options = {"num_cpus": cores, "num_gpus": len(gpus), "include_dashboard": False, "_temp_dir": folder}
+        with patch.dict(os.environ, {"CUDA_VISIBLE_DEVICES": ",".join(gpus)}):
+            ray = stack.enter_context(_initialised(address="local", **options))
+        yield ray
 
 
 def without_api_server() -> Any:

@@ -97,7 +97,7 @@ class RayEngine(Engine):
     def _connected(self) -> Any:
         if self._ray is None:
             cores = self.workers * asked_cores() if self.workers else available_cores()
-            cluster = joined_cluster(self.address) if self.address else private_cluster(cores)
+            cluster = joined_cluster(self.address) if self.address else private_cluster(cores, self.devices or ())
             self._ray = self._connection.enter_context(cluster)
         return self._ray
 

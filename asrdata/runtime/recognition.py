@@ -111,6 +111,8 @@ class Decoding:
         self._has_ranks = trainer.num_devices * trainer.num_nodes > 1
         if self._has_ranks and (job.settings.engine["workers"] or not _is_local(job.settings)):
             raise ConfigError("The trainer keys and the engine keys both divide this job. Leave out trainer=ddp.")
+        if job.settings.engine.get("address") and "trainer.devices" in job.settings.given:
+            raise ConfigError("A Ray cluster chooses its GPUs. Replace trainer.devices with engine.workers.")
         self._engine = open_engine(job)
         self._engine.check_shared(self._directory.folder)
         self._engine.devices = _devices(job.settings, trainer)
