@@ -306,6 +306,7 @@ def test_a_ray_that_we_start_is_private_and_redoes_what_is_lost(tmp_path):
     assert seen["listening"] and set(seen["listening"]) <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
     assert "gcs_server" in str(seen["commands"]) and "dashboard.py" not in str(seen["commands"])
     assert "token" in seen["stranger"].lower()
+    assert "no ray._private.node.Node.start_api_server" in seen["changed"][0] and "loopback" in seen["changed"][1]
 
 
 def test_a_node_that_joins_gives_the_local_engines_files(model, tmp_path):

@@ -10,12 +10,13 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from importlib import import_module
+from ipaddress import ip_address
+from pkgutil import resolve_name
 from typing import Any
-from unittest.mock import patch
 
 from asrdata.errors import ConfigError, import_extra
 
+_TESTED_RAY = "2.61.0"
 _CONNECT_SECONDS = 10
 _LONGEST_TEMP_DIR = 20  # characters, as Ray's sockets lie deep in it and a socket's path has at most 107
 _WORKER_VARIABLES = {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}
@@ -43,20 +44,63 @@ def private_cluster(cores: int, devices: Sequence[str]) -> Iterator[Any]:
     gpus = [device.removeprefix("cuda:") for device in devices if device.startswith("cuda:")]
     gpus = [visible.split(",")[int(index)] for index in gpus] if visible else gpus
     with ExitStack() as stack:
-        stack.enter_context(patch.dict(os.environ, variables))
-        import_extra("ray", "ray")
-        stack.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))  # if imported before
-        stack.enter_context(without_api_server())
+        stack.enter_context(_environment(variables))
+        ray = import_extra("ray", "ray")
+        stack.enter_context(_replaced("ray_constants.ENABLE_RAY_CLUSTER", False))  # if imported before
+        if not ip_address(ray.util.get_node_ip_address()).is_loopback:
+            raise _unsupported("it would listen beyond the loopback")
+        skipped = stack.enter_context(without_api_server())
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="ray", dir=parent, ignore_cleanup_errors=True))
         options = {"num_cpus": cores, "num_gpus": len(gpus), "include_dashboard": False, "_temp_dir": folder}
-        with patch.dict(os.environ, {"CUDA_VISIBLE_DEVICES": ",".join(gpus)}):
-            ray = stack.enter_context(_initialised(address="local", **options))
+        with _environment({"CUDA_VISIBLE_DEVICES": ",".join(gpus)}):
+            stack.enter_context(_initialised(address="local", **options))
+        if not skipped:
+            raise _unsupported("it starts its API server in another way")
         yield ray
 
 
-def without_api_server() -> Any:
-    """Ray has no switch for it. Even with no dashboard and no usage reports, it asks the clouds' metadata addresses."""
-    return patch.object(import_module("ray._private.node").Node, "start_api_server", lambda *_, **__: None)
+@contextmanager
+def without_api_server() -> Iterator[list[Any]]:
+    """Ray has no switch for it. Even with no dashboard and no usage reports, it asks the clouds' metadata addresses.
+
+    Give the list of the nodes that would have started one.
+    """
+    skipped: list[Any] = []
+    with _replaced("node.Node.start_api_server", lambda node, *_, **__: skipped.append(node)):
+        yield skipped
+
+
+@contextmanager
+def _replaced(private_name: str, value: object) -> Iterator[None]:
+    owner, _, name = f"ray._private.{private_name}".rpartition(".")
+    try:
+        before = getattr(holder := resolve_name(owner), name)
+    except (ImportError, AttributeError):
+        raise _unsupported(f"it has no {owner}.{name}") from None
+    setattr(holder, name, value)
+    try:
+        yield
+    finally:
+        setattr(holder, name, before)
+
+
+def _unsupported(cause: str) -> ConfigError:
+    return ConfigError(
+        f"Ray {import_extra('ray', 'ray').__version__} cannot be kept private, as {cause}. Install ray=={_TESTED_RAY}, "
+        "or start a cluster yourself and set engine.address."
+    )
+
+
+@contextmanager
+def _environment(variables: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(before)
 
 
 @cache

@@ -9,6 +9,7 @@ import threading
 import time
 from base64 import b64encode
 from pathlib import Path
+from unittest.mock import patch
 
 import psutil
 from chunk_work import squares
@@ -44,6 +45,10 @@ def error_of(work):
 
 def private():
     engine = RayEngine(workers=2)
+    with patch("ray._private.node.Node", object):
+        changed = [error_of(lambda: squares(engine, "changed"))]
+    with patch("ray.util.get_node_ip_address", lambda: "192.0.2.1"):
+        changed += [error_of(lambda: squares(engine, "changed"))]
     seen = {"squares": squares(engine, "lost", fatal=7), "bad": error_of(lambda: squares(engine, "bad", bad=3))}
     seen["fatal"] = error_of(lambda: squares(engine, "fatal", count=1, fatal=0, always=True))
     seen["listening"] = sorted({one.laddr.ip for one in psutil.net_connections("inet") if one.status == "LISTEN"})
@@ -54,7 +59,7 @@ def private():
     command = [sys.executable, "-c", STRANGER, address]
     seen["stranger"] = subprocess.run(command, env=outside, capture_output=True, text=True, timeout=120).stderr
     engine.close()
-    return seen
+    return seen | {"changed": changed}
 
 
 def cluster(served, temp_dir, *overrides):
