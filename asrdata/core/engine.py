@@ -5,6 +5,7 @@ import pickle
 import socket
 import threading
 import traceback
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
@@ -78,11 +79,33 @@ class Stage(Generic[C]):
             stop = max(int(ends.searchsorted(ends[first] + size)) - 1, first + 1)
             yield range(first, first := stop)
 
-    def fatal(self, number: int) -> AsrDataError:
-        return AsrDataError(
-            f"{self.description}: a worker died each time that it was given {self.name(number)}. If memory ran out, "
-            "lower engine.workers or the batch size. If a file is at fault, leave it out with corpus.exclude."
-        )
+
+class Backlog:
+    """The bundles that no worker has been given. It is true while there are some."""
+
+    def __init__(self, stage: Stage[Any], workers: Callable[[], int]) -> None:
+        self._stage, self._bundles, self._given = stage, stage.bundles(workers), 0
+        self._again, self._deaths = deque[range](), Counter[range]()
+
+    def __bool__(self) -> bool:
+        return bool(self._again) or self._given < len(self._stage.chunks)
+
+    def take(self) -> range:
+        if self._again:
+            return self._again.popleft()
+        self._given = (bundle := next(self._bundles)).stop
+        return bundle
+
+    def lose(self, bundle: range, tries: int = TRIES) -> None:
+        """A dead worker's chunks are done again one by one, which shows whether one of them killed it."""
+        self._deaths[bundle] += 1
+        if len(bundle) == 1 and self._deaths[bundle] == tries:
+            raise AsrDataError(
+                f"{self._stage.description}: a worker died each time that it was given "
+                f"{self._stage.name(bundle.start)}. If memory ran out, lower engine.workers or the batch size. If a "
+                "file is at fault, leave it out with corpus.exclude."
+            )
+        self._again.extend(range(number, number + 1) for number in bundle)
 
 
 @dataclass(kw_only=True)

@@ -5,7 +5,6 @@ import multiprocessing
 import os
 import pickle
 import sys
-from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -15,7 +14,7 @@ from itertools import cycle, islice
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-from asrdata.core.engine import MODEL_CORES, TRIES, Done, Engine, Report, Stage, Work, received, serve
+from asrdata.core.engine import MODEL_CORES, Backlog, Done, Engine, Report, Stage, Work, received, serve
 from asrdata.core.machine import available_cores, free_memory, limited_to
 from asrdata.core.parallel import become_worker, can_fork
 from asrdata.errors import check_range
@@ -144,13 +143,11 @@ class _Process:
 
 
 def _run_in(stage: Stage[Any], workers: list[_Process], report: Report) -> None:
-    """A dead worker's chunks are done again one by one, which shows whether one of them killed it."""
-    bundles, again, deaths = stage.bundles(workers.__len__), deque[range](), Counter[range]()
+    backlog = Backlog(stage, workers.__len__)
     try:
         while True:
-            for worker in (worker for worker in workers if not worker.bundle):
-                if bundle := again.popleft() if again else next(bundles, None):
-                    worker.give(stage, bundle)
+            for worker in (worker for worker in workers if backlog and not worker.bundle):
+                worker.give(stage, backlog.take())
             if not (busy := [worker for worker in workers if worker.bundle]):
                 return
             ready = wait([worker.connection for worker in busy], timeout=1)
@@ -160,12 +157,9 @@ def _run_in(stage: Stage[Any], workers: list[_Process], report: Report) -> None:
                         worker.reported += done.size
                         report(done)
                 except _Died:
-                    deaths[lost := worker.bundle] += 1
-                    if deaths[lost] == TRIES:
-                        raise stage.fatal(lost.start) from None
+                    backlog.lose(worker.bundle)
                     log.warning("A worker died, so its unfinished chunks are done again.")
                     worker.stop()
-                    again.extend(range(number, number + 1) for number in lost)
                     report(Done(-worker.reported))
     finally:
         for worker in workers:

@@ -19,7 +19,6 @@ from asrdata.errors import ConfigError, import_extra
 _TESTED_RAY = "2.61.0"
 _CONNECT_SECONDS = 10
 _LONGEST_TEMP_DIR = 20  # characters, as Ray's sockets lie deep in it and a socket's path has at most 107
-_WORKER_VARIABLES = {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}
 
 
 @contextmanager
@@ -115,8 +114,7 @@ def _initialised(**options: Any) -> Iterator[Any]:
         raise ConfigError("This process is connected to Ray already. Leave out Hydra's Ray launcher, or engine=ray.")
     handler = signal.getsignal(signal.SIGTERM)
     try:
-        quiet = {"log_to_driver": False, "logging_level": logging.ERROR}
-        ray.init(**options, **quiet, runtime_env={"env_vars": _WORKER_VARIABLES})
+        ray.init(**options, log_to_driver=False, logging_level=logging.ERROR)
     except ConnectionError as error:
         raise ConfigError(f"engine.address={options['address']}: {str(error).splitlines()[0]}") from None
     finally:

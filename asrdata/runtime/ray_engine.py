@@ -1,12 +1,10 @@
-"""`engine=ray`. Each run of chunks is a Ray task, which Ray places, and places again if its worker or node is lost."""
+"""`engine=ray`. Each bundle is a task, or a call to an actor with the model. Ray places it, and retries it if lost."""
 
 import io
 import logging
-import os
 import pickle
 import socket
 import uuid
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -16,16 +14,18 @@ from typing import Any
 
 import numpy as np
 
-from asrdata.core.engine import MODEL_CORES, TRIES, Done, Engine, Report, Stage, Work, received, serve
+from asrdata.core.engine import MODEL_CORES, TRIES, Backlog, Done, Engine, Report, Stage, Work, received, serve
 from asrdata.core.local import asked_cores
 from asrdata.core.machine import available_cores
 from asrdata.core.tables import Table
-from asrdata.errors import ConfigError, check_range, import_extra
+from asrdata.errors import AsrDataError, ConfigError, check_range, import_extra
 from asrdata.runtime.ray_cluster import joined_cluster, private_cluster
 
 log = logging.getLogger(__name__)
 
 _LOOK_SECONDS = 2  # between looks at the cluster's size
+# A process that has run other tasks may have started CUDA with all of its node's GPUs.
+_NEW_PROCESS = {"env_vars": {"ASRDATA_WORKER": "model"}}
 
 
 @dataclass(kw_only=True)
@@ -59,36 +59,47 @@ class RayEngine(Engine):
         if not self._nodes():
             log.warning("The Ray cluster has no CPU, so the job waits for a node.")
         sent = ray.put(_Sent.of(stage.work, shared, has_tables=bool(self.address)))
-        # Ray would end a GPU's process after each task, and with it the model.
-        task = ray.remote(max_retries=TRIES, max_calls=0, **needs)(_task)
-        bundles, again, running = stage.bundles(lambda: slots), deque[range](), dict[Any, range]()
+        task = ray.remote(max_retries=TRIES, **needs)(_task)
+        actors = ray.remote(max_restarts=-1, max_task_retries=TRIES, runtime_env=_NEW_PROCESS, **needs)(_ModelWorker)
+        backlog, running = Backlog(stage, lambda: slots), dict[Any, tuple[Any, range]]()
+
+        def give(actor: Any, bundle: range) -> None:
+            chunks, call = [stage.chunks[number] for number in bundle], task if actor is None else actor.run
+            running[call.remote(sent, chunks, self.scope, needs)] = actor, bundle
+
+        def stop(call: Any) -> None:
+            actor, _ = running.pop(call)
+            ray.cancel(call, force=True) if actor is None else ray.kill(actor)
+
         try:
-            while True:
+            while backlog or running:
                 slots = self._slots(needs)
-                # The tasks that wait are for a node that joins, and tell an autoscaler to start one.
-                while len(running) < (self.workers or 2 * slots):
-                    if not (bundle := again.popleft() if again else next(bundles, None)):
-                        break
-                    chunks = [stage.chunks[number] for number in bundle]
-                    running[task.remote(sent, chunks, self.scope, needs["num_cpus"])] = bundle
-                if not running:
-                    return
+                # Those that wait are for a node that joins, and tell an autoscaler to start one.
+                while backlog and len(running) < min(self.workers or 2 * slots, len(stage.chunks)):
+                    # An actor gets chunks only once it has answered, as it may never be placed.
+                    give(actors.remote(), range(0)) if stage.model else give(None, backlog.take())
                 for finished in self._finished(list(running)):
-                    bundle = running.pop(finished)
+                    actor, bundle = running[finished]
                     try:
                         messages = ray.get(finished)
                     except ray.exceptions.RayTaskError:
                         raise
-                    except ray.exceptions.RayError:  # Ray has given up. One by one, they show which is the cause.
-                        if len(bundle) == 1:
-                            raise stage.fatal(bundle.start) from None
-                        again.extend(range(number, number + 1) for number in bundle)
-                    else:
-                        for done in received(messages):
-                            report(done)
+                    except ray.exceptions.RayError as error:  # Ray has given up
+                        if not bundle:
+                            raise AsrDataError(f"{stage.description}: a worker cannot start. {error}") from None
+                        backlog.lose(bundle, tries=1)
+                        stop(finished)
+                        continue
+                    for done in received(messages):
+                        report(done)
+                    if actor is not None:
+                        give(actor, backlog.take() if backlog else range(0))
+                    del running[finished]
+                for call in [call for call, (_, bundle) in running.items() if not (bundle or backlog)]:
+                    stop(call)  # an actor that is to restart may be waiting for its GPU
         finally:
-            for unfinished in running:
-                ray.cancel(unfinished, force=True)
+            for call in list(running):
+                stop(call)
 
     def _finished(self, running: list[Any]) -> list[Any]:
         self._ray.wait(running, timeout=_LOOK_SECONDS)
@@ -199,18 +210,16 @@ class _Sent:
 
 
 @lru_cache(maxsize=1)
-def _opened(sent: _Sent, device: str) -> Work[Any]:
+def _opened(sent: _Sent) -> Work[Any]:
     """Ray gives a process one task after another, so it opens the work once."""
     if fault := _fault(sent.shared):
         raise ConfigError(fault)
     return pickle.loads(sent.pieces[0].data, buffers=sent.pieces[1:])
 
 
-def _task(sent: _Sent, chunks: Sequence[Any], scope: Callable[[], Any], cores: int) -> list[Any]:
-    """A process sees all of its node's GPUs, as its next task may be given another."""
-    visible, device, messages = os.environ.get("CUDA_VISIBLE_DEVICES"), "cpu", list[Any]()
-    for gpu in map(str, import_extra("ray", "ray").get_gpu_ids()):
-        device = f"cuda:{visible.split(',').index(gpu) if visible else gpu}"
+def _task(sent: _Sent, chunks: Sequence[Any], scope: Callable[[], Any], needs: dict[str, int]) -> list[Any]:
+    """Ray shows a process only the GPU that it has been given."""
+    device, messages = "cuda:0" if "num_gpus" in needs else "cpu", list[Any]()
 
     def send(message: Any) -> None:
         """They all go at the end, so plain steps of progress are summed."""
@@ -218,5 +227,12 @@ def _task(sent: _Sent, chunks: Sequence[Any], scope: Callable[[], Any], cores: i
             message = Done(message.size + messages.pop().size)
         messages.append(message)
 
-    serve(partial(_opened, sent, device), chunks, send, scope=scope, cores=cores, device=device)
+    serve(partial(_opened, sent), chunks, send, scope=scope, cores=needs["num_cpus"], device=device)
     return messages
+
+
+class _ModelWorker:
+    """An actor, so that the model stays in one process, which keeps its GPU and its memory for the whole stage."""
+
+    def run(self, sent: _Sent, chunks: Sequence[Any], *others: Any) -> list[Any]:
+        return _task(sent, chunks, *others) if chunks else []

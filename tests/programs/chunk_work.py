@@ -21,7 +21,7 @@ class Squares:
 
     def note(self, name):
         with (self.folder / name).open("a") as file:
-            print(os.getpid(), file=file)
+            print(f"{os.getpid()}@{os.environ.get('CUDA_VISIBLE_DEVICES')}", file=file)
         return len((self.folder / name).read_text().split())
 
     def __call__(self, numbers, report):

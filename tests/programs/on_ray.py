@@ -15,6 +15,7 @@ import psutil
 from chunk_work import squares
 
 from asrdata.config.compose import compose
+from asrdata.core.engine import ModelNeeds
 from asrdata.errors import AsrDataError
 from asrdata.runtime.job import Job, run_job
 from asrdata.runtime.ray_engine import RayEngine
@@ -44,12 +45,15 @@ def error_of(work):
 
 
 def private():
-    engine = RayEngine(workers=2)
+    """Ray takes our word for the GPUs."""
+    os.environ["CUDA_VISIBLE_DEVICES"] = "4,5,6,7"
+    (engine := RayEngine(workers=2)).devices = ["cuda:1", "cuda:3"]
     with patch("ray._private.node.Node", object):
         changed = [error_of(lambda: squares(engine, "changed"))]
     with patch("ray.util.get_node_ip_address", lambda: "192.0.2.1"):
         changed += [error_of(lambda: squares(engine, "changed"))]
-    seen = {"squares": squares(engine, "lost", fatal=7), "bad": error_of(lambda: squares(engine, "bad", bad=3))}
+    seen = {"squares": squares(engine, "lost", fatal=7, model=ModelNeeds(1000, False))}
+    seen["bad"] = error_of(lambda: squares(engine, "bad", bad=3))
     seen["fatal"] = error_of(lambda: squares(engine, "fatal", count=1, fatal=0, always=True))
     seen["listening"] = sorted({one.laddr.ip for one in psutil.net_connections("inet") if one.status == "LISTEN"})
     seen["commands"] = [process.info["cmdline"] for process in psutil.process_iter(["cmdline"])]
