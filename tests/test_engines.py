@@ -97,9 +97,10 @@ def test_a_model_whose_results_depend_on_its_threads_always_has_one(monkeypatch,
 
 def test_each_gpu_has_one_worker_which_opens_its_model_once(squares, tmp_path):
     (engine := LocalEngine()).devices = ["cuda:0", "cuda:1"]
-    found = squares(engine, tmp_path, 120, model=ModelNeeds(1000, False))
+    found = squares(engine, tmp_path, 2400, model=ModelNeeds(1000, False))
     assert sorted(device for _, device in {one[1:] for one in found.values()}) == engine.devices
     assert len(lines(tmp_path / "opened")) == 2
+    assert len(lines(tmp_path / "bundles")) < 70  # in 40 hours, and each starts the loader cold
 
 
 def test_a_lost_worker_is_replaced_and_a_chunk_that_kills_is_named(squares, tmp_path):

@@ -9,11 +9,11 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from logging.handlers import QueueHandler
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, Generic, NamedTuple, TypeVar, cast
+from typing import Any, Generic, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 
@@ -26,6 +26,7 @@ T = TypeVar("T")
 
 MODEL_CORES = 4  # by default, of a worker that may run a model on several: each worker holds a copy of it
 TRIES = 3  # of a chunk whose worker dies
+_GPU_BUNDLE_SECONDS = 5 * 3600
 _device: ContextVar[str] = ContextVar("device", default="cpu")
 
 
@@ -70,6 +71,10 @@ class Stage(Generic[C]):
     model: ModelNeeds | None = None
     is_remote: bool = False  # it mostly waits for a server, which threads do as well as processes
     bundle_size: float = 1200  # the most that a worker is given at once, if it has more than one chunk
+
+    def on_gpus(self) -> Self:
+        """A GPU waits for the loader at the start of each bundle, and would end one of the usual size in seconds."""
+        return replace(self, bundle_size=_GPU_BUNDLE_SECONDS)
 
     def bundles(self, workers: Callable[[], int]) -> Iterator[range]:
         """Yield runs of chunks. They shrink towards the end, so that the workers finish together."""

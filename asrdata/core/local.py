@@ -55,7 +55,8 @@ class LocalEngine(Engine):
         work = (lambda: stage.work) if forks else partial(pickle.loads, pickle.dumps(stage.work))
         devices = islice(cycle(gpus or ["cpu"]), count)
         servers = [partial(serve, scope=self.scope, cores=cores, device=device) for device in devices]
-        _run_in(stage, [_Process("fork" if forks else "spawn", work, server) for server in servers], report)
+        processes = [_Process("fork" if forks else "spawn", work, server) for server in servers]
+        _run_in(stage.on_gpus() if gpus else stage, processes, report)
 
     def _worthwhile(self, stage: Stage[Any], gpus: int) -> int:
         most, worth = available_cores(), 1 if stage.unit else _WORTH_A_WORKER

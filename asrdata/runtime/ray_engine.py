@@ -61,7 +61,8 @@ class RayEngine(Engine):
         sent = ray.put(_Sent.of(stage.work, shared, has_tables=bool(self.address)))
         task = ray.remote(max_retries=TRIES, **needs)(_task)
         actors = ray.remote(max_restarts=-1, max_task_retries=TRIES, runtime_env=_NEW_PROCESS, **needs)(_ModelWorker)
-        backlog, running = Backlog(stage, lambda: slots), dict[Any, tuple[Any, range]]()
+        backlog = Backlog(stage.on_gpus() if "num_gpus" in needs else stage, lambda: slots)
+        running = dict[Any, tuple[Any, range]]()
 
         def give(actor: Any, bundle: range) -> None:
             chunks, call = [stage.chunks[number] for number in bundle], task if actor is None else actor.run

@@ -25,6 +25,7 @@ class Squares:
         return len((self.folder / name).read_text().split())
 
     def __call__(self, numbers, report):
+        self.note("bundles")
         for number in numbers:
             if number == self.fatal and (self.note("deaths") == 1 or self.always):
                 os.kill(os.getpid(), signal.SIGKILL)
