@@ -4,13 +4,14 @@ from asrdata.io.fetcher import Fetcher
 from asrdata.io.files import is_file, open_binary, stamp
 from asrdata.io.location import Chunk, Location, Shard
 from asrdata.io.reading import read_bytes
-from asrdata.io.urls import bare, is_url, joined, name_of, parent_of, redacted, redacted_url
+from asrdata.io.urls import are_mostly_urls, bare, is_url, joined, name_of, parent_of, redacted, redacted_url
 
 __all__ = [
     "Chunk",
     "Fetcher",
     "Location",
     "Shard",
+    "are_mostly_urls",
     "bare",
     "is_file",
     "is_url",

@@ -9,6 +9,7 @@ other's. A login's marker is only its host, as a hash would give a weak password
 import hashlib
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -30,6 +31,15 @@ secrets: dict[str, str] = {}  # marker -> what it stands for
 
 def is_url(path: str | Path) -> bool:
     return isinstance(path, str) and "://" in path and _SCHEME.match(path) is not None
+
+
+def are_mostly_urls(paths: Iterable[str]) -> bool:
+    """Whether reading them is mainly waiting for a server.
+
+    >>> are_mostly_urls(["a.wav", "b.wav", "s3://bucket/c.wav"]), are_mostly_urls(["s3://bucket/c.wav"])
+    (False, True)
+    """
+    return sum(1 if is_url(path) else -1 for path in paths) > 0
 
 
 def redacted(value: Any) -> Any:

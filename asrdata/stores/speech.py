@@ -13,7 +13,7 @@ from asrdata.core.fingerprints import fingerprint, settings_of
 from asrdata.core.parallel import map_threads
 from asrdata.core.tables import Table, write_table
 from asrdata.errors import DataError
-from asrdata.io import bare, is_url, joined
+from asrdata.io import are_mostly_urls, bare, is_url, joined
 from asrdata.io.spool import current_spool
 from asrdata.manifest.corpus import HasRoot
 from asrdata.manifest.freshness import ABSENT, some_files, staleness_check
@@ -95,7 +95,7 @@ def speech_spec(wanted: StoreRequest, manifest: Manifest, compute: Callable[[int
         chunks=manifest.chunks if manifest.is_chunked else None,
         seconds=float(np.nansum(manifest.durations)),
         inputs=some_files([manifest]),
-        is_remote=bool(manifest.is_chunked or manifest.meta["has_urls"]),
+        is_remote=are_mostly_urls(manifest.paths.texts()),
     )
     folder = spec.folder_in(wanted.store_dir)
     sizes = range(len(manifest), len(manifest) + len(wanted.listing.excluded_ids) + 1)

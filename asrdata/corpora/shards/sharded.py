@@ -26,7 +26,19 @@ from asrdata.corpora.lists.records import RecordReader, by_column, grouping_ids
 from asrdata.corpora.paths import on_disk
 from asrdata.corpora.shards.index import Row, RowColumns, Run, obtain_index, publish_index, read_index, write_index
 from asrdata.errors import AbsentError, DataError, ItemError, check_range
-from asrdata.io import Chunk, Shard, bare, is_file, is_url, joined, name_of, parent_of, redacted_url, stamp
+from asrdata.io import (
+    Chunk,
+    Shard,
+    are_mostly_urls,
+    bare,
+    is_file,
+    is_url,
+    joined,
+    name_of,
+    parent_of,
+    redacted_url,
+    stamp,
+)
 from asrdata.io.files import Stamp, local_errors, remote_stamps
 from asrdata.io.remote import NotThere, Unreachable
 from asrdata.io.unpacking import opened
@@ -126,7 +138,7 @@ class Sharded(ABC):
             unit="shards",
             name=lambda number: new[number][0],
             inputs=[path for path, _ in new[:1] if not is_url(path)],
-            is_remote=any(map(is_url, shards)),
+            is_remote=are_mostly_urls(shards),
             bundle_size=_REQUESTS_AT_ONCE,
         )
         active_engine().run(stage, keep)

@@ -18,7 +18,7 @@ from asrdata.core.parallel import chunks, map_threads
 from asrdata.core.runner import PartFiles, as_keys, cut_by_seconds, run_rows
 from asrdata.core.tables import Ragged, Table, TableWriter
 from asrdata.errors import DataError
-from asrdata.io import is_url
+from asrdata.io import are_mostly_urls, is_url
 from asrdata.manifest.freshness import file_stamps
 from asrdata.tasks.check.rows import CheckedRow, Problem
 
@@ -31,7 +31,7 @@ _MERGED_ROWS = 1000
 def decode_rows(rows: list[CheckedRow], folder: Path, engine: Engine, cache: Cache) -> tuple[list[Problem], Ragged]:
     """Fill in what decoding shows of the rows. Return their problems, and their fingerprints, kept in `folder`."""
     job, parts, problems = _CheckJob(rows, cache), PartFiles(folder), list[Problem]()
-    is_remote = any(is_url(row.utterance.audio or "") for row in rows)
+    is_remote = are_mostly_urls(str(row.utterance.audio) for row in rows)
     run_rows(job, parts, engine, "Decoding", measure=_seconds, inputs=_some_files(rows), is_remote=is_remote)
     shutil.rmtree(merged := folder / "merged", ignore_errors=True)
     merged.mkdir(parents=True)

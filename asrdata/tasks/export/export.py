@@ -20,7 +20,7 @@ from asrdata.core.outputs import move_outputs
 from asrdata.core.parallel import map_threads
 from asrdata.core.seeding import Stream, hash_text
 from asrdata.errors import ConfigError, DataError
-from asrdata.io import bare
+from asrdata.io import are_mostly_urls, bare
 from asrdata.manifest.freshness import some_files
 from asrdata.manifest.manifest import Manifest
 from asrdata.manifest.words import WORDS
@@ -193,6 +193,8 @@ def write_all(exports: Sequence[SplitExport], share: int | None, engine: Engine)
     """Write the files that are lacking, of one share or of all. Each is a chunk."""
     files = [(index, number) for index, export in enumerate(exports) for number in export.lacking(share)]
     manifests = [export.manifest for export in exports]
+    # One worker's shuffle window may take the spool that this machine's workers share.
+    fills_spool = any(export.format.is_shuffled and export.manifest.is_chunked for export in exports)
     stage = Stage(
         description="Exporting",
         work=partial(_write, exports),
@@ -201,7 +203,7 @@ def write_all(exports: Sequence[SplitExport], share: int | None, engine: Engine)
         name=lambda chunk: exports[files[chunk][0]].files[files[chunk][1]],
         folder=exports[0].format.folder / WORK,
         inputs=some_files(manifests),
-        is_remote=any(map(is_fetched, manifests)),
+        is_remote=fills_spool or are_mostly_urls(path for manifest in manifests for path in manifest.paths.texts()),
     )
     engine.run(stage)
     for export in exports:
