@@ -1,6 +1,5 @@
 """Where the speech is in each row of a corpus, as a job for `core.runner`."""
 
-from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -20,7 +19,7 @@ from asrdata.transcribing.vad.channels import crosstalk, may_differ, speaker_cha
 from asrdata.transcribing.vad.silero import SAMPLE_RATE, frame_levels, silero, speech_regions
 
 CHANNELS = ("auto", "mix", "split")
-_RESULT_VERSION = 1  # raise it when what is saved of a block changes
+_RESULT_VERSION = 2  # raise it when what is saved of a block changes
 _STEP_SECONDS = 16  # held in memory at once
 _BLOCK_SECONDS = 320  # saved under one key
 _CHUNK_SECONDS = 1280  # saved in one part file
@@ -69,7 +68,7 @@ class VadJob:
         """Yield for each row its channels' mix under None, or else each channel that is to be transcribed apart."""
         results = parts.read(self.keys)
         for seconds in (manifest.durations[row] for manifest, rows in self._rows for row in rows):
-            blocks = [_unpacked(*next(results)) for _ in _block_starts(seconds)]
+            blocks = [values.reshape(2, waves, -1) for waves, values in islice(results, len(_block_starts(seconds)))]
             yield self._activity(*np.concatenate(blocks, axis=2))
 
     def _measure_all(self, chunks: Sequence[np.ndarray]) -> Iterator[list[Any]]:
@@ -78,7 +77,7 @@ class VadJob:
             for chunk in chunks:
                 yield list(islice(results, len(chunk)))
 
-    def _measure(self, number: int) -> tuple[int, str]:
+    def _measure(self, number: int) -> tuple[int, np.ndarray]:
         """Return the probabilities and levels of the mix and, where there are several, of each channel."""
         which, row, start, _ = self._blocks.item(number)
         manifest = self._rows[which][0]
@@ -95,7 +94,7 @@ class VadJob:
                     probabilities[1:], state = silero()(waves, state)
             measured.append([255 * probabilities, 2 * (levels - _QUIETEST_DECIBELS)])
         values = np.concatenate(measured, axis=2).round().clip(0, 255).astype(np.uint8)
-        return values.shape[1], b64encode(values.tobytes()).decode()
+        return values.shape[1], values.ravel()
 
     def _activity(self, probabilities: np.ndarray, levels: np.ndarray) -> dict[int | None, Activity]:
         probabilities, levels = probabilities / np.float32(255), levels / np.float32(2) + _QUIETEST_DECIBELS
@@ -115,7 +114,3 @@ class VadJob:
 def _block_starts(seconds: float) -> range:
     """The last block takes any short rest, which a duration that was rounded up may not have."""
     return range(0, max(int(seconds) - _STEP_SECONDS, 1), _BLOCK_SECONDS)
-
-
-def _unpacked(waves: int, text: str) -> np.ndarray:
-    return np.frombuffer(b64decode(text), np.uint8).reshape(2, waves, -1)
