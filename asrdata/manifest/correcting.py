@@ -80,11 +80,12 @@ class Corrector:
                 return replace(row, text=line.text, labels=())
         return row
 
-    def texts(self, output: Listing) -> dict[str, str]:
-        """Return by id the corrected texts of a task's own output, without the excluded rows."""
+    def changes(self, output: Listing) -> dict[str, str | None]:
+        """Return by id the corrected texts of a task's own output, and None for its excluded rows."""
         fresh = Corrector(self.file, self.listings, self.cache)
         manifest = fresh.manifest(listing := fresh.listing(output), listed_rows(listing, self.cache, text_only=False))
-        return dict(zip(manifest.ids.texts(), manifest.texts.texts(), strict=True))
+        rows = np.flatnonzero(manifest.reviewed == CORRECTED).tolist()
+        return dict.fromkeys(listing.excluded_ids) | {manifest.ids.text(row): manifest.texts.text(row) for row in rows}
 
     def summary(self) -> str:
         """Say what became of the lines, in the splits that are open."""

@@ -83,8 +83,8 @@ class Transcribe:
             result,
         )
         corrector = recognizer.pipeline.opener.corrector if self.format else None
-        texts = corrector.texts(Listing(corpus=ManifestFiles(), split=str(path.absolute()))) if corrector else None
-        write_formats(job.folder, check_formats(self.format), _recordings(path, ends, texts))
+        changes = corrector.changes(Listing(corpus=ManifestFiles(), split=str(path.absolute()))) if corrector else {}
+        write_formats(job.folder, check_formats(self.format), _recordings(path, ends, changes))
         offer_manifest(job, path)
         return result
 
@@ -95,11 +95,11 @@ def _claim(folder: Path) -> None:
 
 
 def _recordings(
-    path: Path, ends: dict[str, float], texts: Mapping[str, str] | None
+    path: Path, ends: dict[str, float], changes: Mapping[str, str | None]
 ) -> Iterator[tuple[str, list[Segment], float]]:
     """Yield the segments as the manifest has them, so that corrections reach the subtitles.
 
-    `texts` are those of the rows that `corpus.corrections` keeps.
+    `changes` are those of `corpus.corrections`.
     """
     runs, recording, position = defaultdict[str, list[range]](list), "", 0  # of bytes, as rows may have been moved
     with path.open("rb") as file:
@@ -113,8 +113,8 @@ def _recordings(
             for run in runs[recording]:
                 file.seek(run.start)
                 rows = list(map(json.loads, file.read(len(run)).splitlines()))
-                if texts is not None:
-                    rows = [row | {"text": texts[row["id"]]} for row in rows if row["id"] in texts]
+                rows = [row | {"text": changes[row["id"]]} if row["id"] in changes else row for row in rows]
+                rows = [row for row in rows if changes.get(row["id"], "") is not None]
                 try:
                     segments += [segment_of(row, recording) for row in rows]
                 except (KeyError, TypeError, ValueError):
