@@ -25,7 +25,8 @@ from sharding import members_of, recordings, write_tar
 from asrdata.core import parallel
 from asrdata.core.engine import Done, Engine, ModelNeeds, Stage
 from asrdata.core.local import LocalEngine
-from asrdata.core.runner import PartFiles, RankEngine, cut_by_seconds, run_rows
+from asrdata.core.ranks import RankEngine
+from asrdata.core.runner import PartFiles, cut_by_seconds, run_rows
 from asrdata.errors import AsrDataError, ConfigError, DataError
 from asrdata.recipes.ctc import Ctc
 from asrdata.runtime.job import Failed

@@ -7,7 +7,7 @@ import threading
 import traceback
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from logging.handlers import QueueHandler
@@ -28,6 +28,7 @@ MODEL_CORES = 4  # by default, of a worker that may run a model on several: each
 TRIES = 3  # of a chunk whose worker dies
 _GPU_BUNDLE_SECONDS = 5 * 3600
 _device: ContextVar[str] = ContextVar("device", default="cpu")
+_active: ContextVar["Engine"] = ContextVar("engine")
 
 
 class Done(NamedTuple):
@@ -159,6 +160,20 @@ class Engine:
 
     def _run(self, stage: Stage[Any], report: Report) -> None:
         stage.work(stage.chunks, report)
+
+
+@contextmanager
+def activated(engine: Engine) -> Iterator[None]:
+    """Offer the engine to corpus readers, whose `read(split)` has no argument to take it by."""
+    token = _active.set(engine)
+    try:
+        yield
+    finally:
+        _active.reset(token)
+
+
+def active_engine() -> Engine | None:
+    return _active.get(None)
 
 
 def reported(items: Iterable[T], sizes: Iterable[float], report: Report) -> Iterator[T]:

@@ -6,8 +6,7 @@ import os
 import pickle
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import cycle, islice
@@ -15,7 +14,7 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from asrdata.core.engine import MODEL_CORES, Backlog, Done, Engine, Report, Stage, Work, received, serve
-from asrdata.core.machine import available_cores, free_memory, limited_to
+from asrdata.core.machine import asked_cores, available_cores, free_memory, limited_to
 from asrdata.core.parallel import become_worker, can_fork
 from asrdata.errors import check_range
 
@@ -24,7 +23,6 @@ log = logging.getLogger(__name__)
 # Seconds of audio that are worth starting one more worker for. One with a model must import torch and load it.
 _WORTH_A_WORKER, _WORTH_A_MODEL = 600, 1800
 _WORTH_BYTE_SECONDS = 40 * 10**9  # the same where a worker has one thread: 100 s for a model of 400 MB
-_active: ContextVar[Engine] = ContextVar("engine")
 
 
 @dataclass(kw_only=True)
@@ -71,26 +69,6 @@ class LocalEngine(Engine):
                 most = min(most, MODEL_CORES)
         most = min(most, int(sum(stage.sizes) // worth))
         return 1 if stage.is_remote else max(min(most, len(stage.chunks)), 1)
-
-
-def asked_cores(default: int = 1) -> int:
-    """The cores of each worker, which are named as they are for torchrun."""
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    return max(int(asked), 1) if asked.isdecimal() else default
-
-
-@contextmanager
-def activated(engine: Engine) -> Iterator[None]:
-    """Offer the engine to corpus readers, whose `read(split)` has no argument to take it by."""
-    token = _active.set(engine)
-    try:
-        yield
-    finally:
-        _active.reset(token)
-
-
-def active_engine() -> Engine:
-    return _active.get(None) or LocalEngine()
 
 
 class _Died(Exception):

@@ -23,6 +23,12 @@ def available_cores(root: Path = Path("/")) -> int:
     return min(cores, _share.get(cores))
 
 
+def asked_cores(default: int = 1) -> int:
+    """The cores of each worker, which are named as they are for torchrun."""
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return max(int(asked), 1) if asked.isdecimal() else default
+
+
 @contextmanager
 def limited_to(cores: int) -> Iterator[None]:
     """Keep `available_cores`, and torch if it has been imported, to a worker's share of the machine."""

@@ -10,7 +10,6 @@ from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
@@ -25,7 +24,6 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_CHUNKS_PER_ROUND = 100  # ranks meet after this many, or the fastest could wait for longer than its timeout
 _ENTRY = np.dtype([("key", "u8"), ("part", "i4"), ("position", "i8")])
 _NAMED_ROWS = 3
 _FEWEST_CHUNKS, _SHORTEST_SECONDS = 32, 30
@@ -129,7 +127,7 @@ class _WriteParts(Generic[T]):
         for results, chunk in zip(self.work([chunk.task for chunk in left]) if left else (), left, strict=True):
             lines = zip(map("{:016x}".format, chunk.keys.tolist()), results, strict=True)
             data = "".join(f"{json.dumps(line, default=_from_array)}\n" for line in lines).encode()
-            _write(self.folder / chunk.part, data)
+            write_part(self.folder / chunk.part, data)
             report(Done(chunk.seconds, chunk.part, sum(map(self.measure, results)) if self.measure else None))
 
 
@@ -172,45 +170,7 @@ def run_rows(
     )
 
 
-@dataclass
-class RankEngine(Engine):
-    """The ranks of DDP, which all run the whole task. They need no common folder, as the first is sent every part."""
-
-    rank: int
-    world_size: int
-    gather: Callable[[Any], list[Any]]  # all call it together, and get every rank's value
-
-    @property
-    def is_first(self) -> bool:
-        return self.rank == 0
-
-    def from_first(self, compute: Callable[[], T]) -> T:
-        return self.gather(compute() if self.is_first else None)[0]
-
-    def _run(self, stage: Stage[Any], report: Report) -> None:
-        folder, steps = stage.folder or Path(), list[tuple[Done, bytes | None]]()
-
-        def meet(is_finished: bool) -> bool:
-            shares = self.gather((is_finished, steps))
-            for done, data in (step for _, some in shares for step in some):
-                if data and self.is_first and not (folder / done.result).exists():
-                    _write(folder / done.result, data)
-                report(done)
-            steps.clear()
-            return all(has_finished for has_finished, _ in shares)
-
-        def note(done: Done) -> None:
-            steps.append((done, (folder / done.result).read_bytes() if done.result and self.rank else None))
-            if len(steps) == _CHUNKS_PER_ROUND:
-                meet(False)
-
-        bundles = islice(stage.bundles(lambda: self.world_size), self.rank, None, self.world_size)
-        stage.work([stage.chunks[number] for bundle in bundles for number in bundle], note)
-        while not meet(True):
-            pass
-
-
-def _write(path: Path, data: bytes) -> None:
+def write_part(path: Path, data: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as file:
         file.write(data)

@@ -5,8 +5,8 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 from asrdata.config.groups import build_choice, build_group
-from asrdata.core.engine import Engine
-from asrdata.core.local import LocalEngine, activated
+from asrdata.core.engine import Engine, activated
+from asrdata.core.local import LocalEngine
 from asrdata.errors import ConfigError
 from asrdata.io.fetcher import Fetcher, active_fetcher
 from asrdata.io.spool import spool_of

@@ -15,8 +15,7 @@ from typing import Any
 import numpy as np
 
 from asrdata.core.engine import MODEL_CORES, TRIES, Backlog, Done, Engine, Report, Stage, Work, received, serve
-from asrdata.core.local import asked_cores
-from asrdata.core.machine import available_cores
+from asrdata.core.machine import asked_cores, available_cores
 from asrdata.core.tables import Table
 from asrdata.errors import AsrDataError, ConfigError, check_range, import_extra
 from asrdata.runtime.ray_cluster import joined_cluster, private_cluster
@@ -58,7 +57,7 @@ class RayEngine(Engine):
         ray, needs = self._connected(), self._needs(stage)
         if not self._nodes():
             log.warning("The Ray cluster has no CPU, so the job waits for a node.")
-        sent = ray.put(_Sent.of(stage.work, shared, has_tables=bool(self.address)))
+        sent = ray.put(_Sent.of(stage.work, shared, by_value=bool(self.address)))
         task = ray.remote(max_retries=TRIES, **needs)(_task)
         actors = ray.remote(max_restarts=-1, max_task_retries=TRIES, runtime_env=_NEW_PROCESS, **needs)(_ModelWorker)
         backlog = Backlog(stage.on_gpus() if "num_gpus" in needs else stage, lambda: slots)
@@ -196,12 +195,12 @@ class _Sent:
     pieces: list[np.ndarray] = field(compare=False)
 
     @classmethod
-    def of(cls, work: Work[Any], shared: _Shared, has_tables: bool) -> "_Sent":
-        """With `has_tables`, manifests travel by value, so that the nodes need not share the cache."""
+    def of(cls, work: Work[Any], shared: _Shared, by_value: bool) -> "_Sent":
+        """With `by_value`, it holds the manifests and not their paths, so that the nodes need not share the cache."""
 
         class Pickler(import_extra("ray.cloudpickle", "ray").CloudPickler):  # type: ignore[misc]
             def reducer_override(self, value: Any) -> Any:
-                is_table = has_tables and type(value) is Table
+                is_table = by_value and type(value) is Table
                 return (object.__new__, (Table,), vars(value)) if is_table else super().reducer_override(value)
 
         file, buffers = io.BytesIO(), list[pickle.PickleBuffer]()

@@ -96,15 +96,16 @@ def open_recordings(
     return splits
 
 
-class Decoding:
+class RecognitionJob:
     """A task's pass over a corpus: on its engine or, if the `trainer` keys ask for several, in the ranks of DDP.
 
     The Trainer only reads those keys and connects the ranks; it runs no loop. `claim` is given the run directory
     before any work, and raises if the task would replace a file of the user's.
     """
 
-    def __init__(self, job: Job, claim: Callable[[Path], None]) -> None:
-        self._job, self._directory = job, find_job_directory(job)
+    def __init__(self, job: Job, task: str, claim: Callable[[Path], None]) -> None:
+        self._job, self._task, self._directory = job, task, find_job_directory(job)
+        self._settings = job.settings  # for workers: loading a checkpoint replaces the job's
         if job.is_recorder:
             claim(self._directory.folder)
         self._trainer = trainer = build_trainer(replace(job, folder=self._directory.folder))
@@ -118,10 +119,9 @@ class Decoding:
         self._engine.devices = _devices(job.settings, trainer)
         self._signals = job.cleanups.enter_context(Signals(job, requeue_signal(trainer)))
 
-    def recognizer(self, task: str, max_seconds: float | None = None, **options: Any) -> Recognizer:
+    def recognizer(self, max_seconds: float | None = None, **options: Any) -> Recognizer:
         """`options` are fields of `Recognizer`."""
-        self._order = self._job.settings, task
-        return _recognizer(self._job, self._trainer, task, max_seconds=max_seconds, **options)
+        return _recognizer(self._job, self._trainer, self._task, max_seconds=max_seconds, **options)
 
     def run(
         self,
@@ -144,10 +144,11 @@ class Decoding:
             agree(lambda: {"corpus": fingerprint([split.fingerprint for split in parents])})
         else:
             self._signals.defer(partial(self._stop, os.getpid()))
-        (settings, task), digest = self._order, _digest(recognizer, job.settings)
-        order = json.dumps([settings.as_dict(), settings.given, sorted(settings.chosen), settings.secrets], default=str)
+        settings, task, digest = self._settings, self._task, _digest(recognizer, job.settings)
+        fields = [settings.as_dict(), settings.given, sorted(settings.chosen), settings.secrets]
+        config = json.dumps(fields, default=str)
         files = list(filter(os.path.exists, [settings.ckpt_path or "", str(settings.recipe.get("pretrained") or "")]))
-        recognizer = replace(recognizer, digest=digest, reload=partial(_reloaded, order, task, digest), files=files)
+        recognizer = replace(recognizer, digest=digest, reload=partial(_reloaded, config, task, digest), files=files)
         transcriptions = recognizer.transcribe_splits(parents, job.folder / PARTS, engine, with_texts=with_texts)
         engine.close()
         return report(transcriptions) if engine.is_first else {}
@@ -170,16 +171,16 @@ def _devices(settings: Settings, trainer: Trainer) -> list[str] | None:
     return [f"cuda:{index}" for index in range(torch.cuda.device_count())] if takes_all else [str(device)]
 
 
-def _reloaded(order: str, task: str, digest: str) -> Recognizer:
-    return _loaded_on(worker_device(), order, task, digest)
+def _reloaded(config: str, task: str, digest: str) -> Recognizer:
+    return _loaded_on(worker_device(), config, task, digest)
 
 
 @lru_cache(maxsize=1)
-def _loaded_on(device: str, order: str, task: str, digest: str) -> Recognizer:
+def _loaded_on(device: str, config: str, task: str, digest: str) -> Recognizer:
     """In a worker, which keeps the model for all of its chunks."""
     kind, _, index = device.partition(":")
     keys = {"accelerator": kind, "devices": [int(index)] if kind == "cuda" else 1, "strategy": "auto"}
-    job = Job(Settings.parse(*json.loads(order)).with_keys("trainer", **keys), Path())
+    job = Job(Settings.parse(*json.loads(config)).with_keys("trainer", **keys), Path())
     recognizer = _recognizer(job, _quiet_trainer(job), task)
     if _digest(recognizer, job.settings) != digest:
         raise ConfigError(f"{recognizer.name} on {socket.gethostname()} is not the model that the job started with.")

@@ -16,7 +16,7 @@ from pytorch_lightning.plugins import TorchCheckpointIO
 from pytorch_lightning.plugins.environments import LightningEnvironment, SLURMEnvironment, TorchElasticEnvironment
 
 from asrdata.config.instantiate import call
-from asrdata.core.runner import RankEngine
+from asrdata.core.ranks import RankEngine
 from asrdata.datamodules.ranks import gather
 from asrdata.errors import ConfigError, check_range
 from asrdata.runtime.checkpoints import WholeFiles

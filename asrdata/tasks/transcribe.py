@@ -16,7 +16,7 @@ from asrdata.formats.segments import Segment
 from asrdata.manifest.listing import Listing
 from asrdata.pipelines.speech.rows import SpeechSplit
 from asrdata.runtime.job import Job
-from asrdata.runtime.recognition import PARTS, Decoding, open_recordings
+from asrdata.runtime.recognition import PARTS, RecognitionJob, open_recordings
 from asrdata.tasks.review.command import offer_manifest
 from asrdata.transcribing.recognizer import Recognizer
 from asrdata.transcribing.transcription import Transcription
@@ -44,10 +44,10 @@ class Transcribe:
         check_formats(self.format)
 
     def run(self, job: Job) -> dict[str, Any]:
-        decoding = Decoding(job, _claim)
-        recognizer = decoding.recognizer("transcribe", self.max_seconds, vad=self.vad, channels=self.channels)
+        recognition = RecognitionJob(job, "transcribe", _claim)
+        recognizer = recognition.recognizer(self.max_seconds, vad=self.vad, channels=self.channels)
         splits = open_recordings(job.settings, recognizer, "transcribe", only_test=True)
-        return decoding.run(recognizer, splits, partial(self._report, job, recognizer, splits))
+        return recognition.run(recognizer, splits, partial(self._report, job, recognizer, splits))
 
     def _report(
         self, job: Job, recognizer: Recognizer, splits: list[SpeechSplit], transcriptions: Iterable[Transcription]

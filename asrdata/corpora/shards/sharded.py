@@ -16,9 +16,9 @@ import xxhash
 
 from asrdata.audio import probe
 from asrdata.core.cache import Cache
-from asrdata.core.engine import Done, Report, Stage
+from asrdata.core.engine import Done, Report, Stage, active_engine
 from asrdata.core.fingerprints import fingerprint
-from asrdata.core.local import active_engine
+from asrdata.core.local import LocalEngine
 from asrdata.core.parallel import ThreadPool, map_waiting
 from asrdata.corpora.lists.columns import NO_COLUMN, ColumnOptions
 from asrdata.corpora.lists.mismatches import ListCorpus
@@ -141,7 +141,7 @@ class Sharded(ABC):
             is_remote=are_mostly_urls(shards),
             bundle_size=_REQUESTS_AT_ONCE,
         )
-        active_engine().run(stage, keep)
+        (active_engine() or LocalEngine()).run(stage, keep)
         return list(map_waiting(lambda shard: found.get(shard[0]) or self._index(shard), stamped))
 
     def _index_all(self, stamped: Sequence[tuple[str, Stamp]], report: Report) -> None:

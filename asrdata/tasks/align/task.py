@@ -19,7 +19,7 @@ from asrdata.formats.transcripts.writing import render, render_cues
 from asrdata.manifest.corpus import TRANSCRIPT_COLUMN
 from asrdata.pipelines.speech.rows import SpeechSplit
 from asrdata.runtime.job import Job, claim
-from asrdata.runtime.recognition import Decoding, open_recordings
+from asrdata.runtime.recognition import RecognitionJob, open_recordings
 from asrdata.tasks.align.page import Page
 from asrdata.tasks.align.recordings import align_recording, with_transcripts
 from asrdata.tasks.review.command import offer_manifest
@@ -54,13 +54,13 @@ class Align:
         Aligner(max_seconds=self.max_seconds, tolerance=self.tolerance, min_confidence=self.min_confidence)
 
     def run(self, job: Job) -> dict[str, Any]:
-        decoding = Decoding(job, lambda folder: claim(folder, _MANIFEST, _PAGE))
-        recognizer = decoding.recognizer("align", vad=self.vad, channels=self.channels)
+        recognition = RecognitionJob(job, "align", lambda folder: claim(folder, _MANIFEST, _PAGE))
+        recognizer = recognition.recognizer(vad=self.vad, channels=self.channels)
         every = open_recordings(job.settings, recognizer, "align", with_files=True)
         splits, untranscribed = with_transcripts(every, recognizer.pipeline.cache, _tier(job))
         if untranscribed:
             log.warning("%d recording(s) have no transcript: %s", len(untranscribed), _some(untranscribed))
-        result = decoding.run(recognizer, splits, partial(self._report, job, recognizer, splits))
+        result = recognition.run(recognizer, splits, partial(self._report, job, recognizer, splits))
         return result and result | {"untranscribed": len(untranscribed)}
 
     def _report(

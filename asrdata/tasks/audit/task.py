@@ -18,7 +18,7 @@ from asrdata.reports.listening import playable
 from asrdata.reports.page import write_page
 from asrdata.runtime.console import typed
 from asrdata.runtime.job import Job, claim
-from asrdata.runtime.recognition import Decoding
+from asrdata.runtime.recognition import RecognitionJob
 from asrdata.runtime.scoring import build_scoring
 from asrdata.scoring import Scoring
 from asrdata.tasks.audit.suspects import Ranking, suspects
@@ -48,8 +48,8 @@ class Audit:
         check_range("task.shown", self.shown, 0, 1000)
 
     def run(self, job: Job) -> dict[str, Any]:
-        decoding = Decoding(job, self._claim)
-        recognizer = decoding.recognizer("audit", self.max_seconds)
+        recognition = RecognitionJob(job, "audit", self._claim)
+        recognizer = recognition.recognizer(self.max_seconds)
         pipeline = recognizer.pipeline
         if not (self.max_seconds or pipeline.features.padded_seconds or pipeline.vocabulary.given.prompt_format):
             recognizer = replace(recognizer, max_seconds=_MAX_SECONDS)
@@ -57,7 +57,7 @@ class Audit:
         splits = list(map(pipeline.opener.parent, dict.fromkeys(entries)))
         for split in (split for split in splits if not split.manifest.has_text.any()):
             raise DataError(f"{split.name} has no transcripts to audit. {split.manifest.meta['untranscribed']}")
-        return decoding.run(
+        return recognition.run(
             recognizer, splits, partial(self._report, job, recognizer, sum(map(len, splits))), with_texts=True
         )
 
