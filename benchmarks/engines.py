@@ -1,10 +1,11 @@
 """The engines. It runs itself in a network namespace, which needs Linux, `unshare` and `ip`.
 
 python benchmarks/engines.py nodes        two Ray nodes and an S3 server, and one node is killed; needs `rclone`
-python benchmarks/engines.py workers [N]  one worker against two, on N copies of 6 minutes of audio
+python benchmarks/engines.py workers [N]  one worker against two, on N copies of 100 s of audio
 python benchmarks/engines.py scale        what the driver costs, and so what limits a million hours
 """
 
+import gc
 import io
 import json
 import os
@@ -14,13 +15,16 @@ import sys
 import tarfile
 import tempfile
 import time
-from collections.abc import Callable
+import tracemalloc
+from collections.abc import Callable, Iterator
+from contextlib import redirect_stdout
+from itertools import product
 from pathlib import Path
+from unittest.mock import patch
 
 import psutil
-import soundfile
 
-from measure import run_watched, show
+from measure import show
 from recordings import clips, joined
 
 WHISPER, CTC = "openai/whisper-tiny", "facebook/wav2vec2-base-960h"
@@ -37,6 +41,7 @@ with without_api_server():
 """
 RAY_START = [sys.executable, "-c", RAY, "start", "--num-cpus=1", "--object-store-memory=200000000"]
 HOURS, WORKERS = 1_000_000, 1000
+ROW_SECONDS = 2
 
 
 def command(folder: str, *overrides: str) -> list[str]:
@@ -134,68 +139,92 @@ def workers(copies: str = "1") -> None:
     rows = []
     for number, recording in enumerate(joined(Path("audio").absolute(), 2)[:1] * int(copies)):
         path = shutil.copy(recording.path, Path(f"audio/copy{number}.flac").absolute())
-        starts = range(0, int(recording.seconds) - 4, 4)
-        rows += [{"id": f"{number}-{at}", "audio_filepath": str(path), "offset": at, "duration": 4} for at in starts]
+        starts = range(0, 100, ROW_SECONDS)
+        row = {"audio_filepath": str(path), "duration": ROW_SECONDS}
+        rows += [row | {"id": f"{number}-{at}", "offset": at} for at in starts]
     Path("rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     task = ["task=transcribe", "experiment=wav2vec2", "corpus=manifest", "corpus.test=[rows.jsonl]", "task.vad=false"]
-    task += ["task.channels=mix", "batching.eval_batch_size=2", "trainer.accelerator=cpu"]
+    task += ["task.channels=mix", "batching.eval_batch_size=1", "trainer.accelerator=cpu"]
     table, written = [], set()
     for engine in ("local", "ray"):
         figures = []
         for count in (1, 2):
             seconds = timed(command(out := f"{engine}{count}", *task, f"engine={engine}", f"engine.workers={count}"))
             times = sorted(part.stat().st_mtime for part in Path(out).glob("parts/*/*.jsonl"))
-            figures += [2 * 4 * (len(times) - 4) / (times[-1] - times[3]), seconds]
+            times = times[len(times) // 4 :]
+            figures += [ROW_SECONDS * (len(times) - 1) / (times[-1] - times[0]), seconds]
             written.add(Path(out, "transcripts.jsonl").read_bytes())
         speed, seconds, both_speed, both_seconds = figures
         table.append([engine, speed, both_speed, both_speed / speed, seconds, both_seconds, seconds / both_seconds])
     header = ["", "1 worker, x real time", "2 workers", "ratio", "whole command, s", "2 workers", "ratio"]
-    show(f"{len(rows) / 15:.0f} minutes by {CTC}; {len(written)} distinct transcripts.jsonl of 4", table, header)
+    show(f"{len(rows) * ROW_SECONDS} s by {CTC}; {len(written)} distinct transcripts.jsonl of 4", table, header)
 
 
 def scale() -> None:
-    """Every row is the same recording, so after a first run only the driver has work: it plans, merges and writes."""
-    recording = joined(Path("audio").absolute(), 2)[0]
-    seconds, model = soundfile.info(recording.path).duration, ["experiment=whisper", f"recipe.pretrained={WHISPER}"]
-
-    def run(task: str, count: int) -> tuple[float, float]:
-        row = {"audio_filepath": str(recording.path), "text": recording.text, "duration": seconds}
-        Path("rows.jsonl").write_text("".join(json.dumps(row | {"id": f"r{n}"}) + "\n" for n in range(count)))
-        Path("job/transcripts.jsonl").unlink(missing_ok=True)
-        before, corpus = os.times(), ["corpus=manifest", "corpus.test=[rows.jsonl]", "resume.dir=job"]
-        *_, megabytes = run_watched(*command("job", f"task={task}", *model, *corpus))
-        return sum(os.times()[2:4]) - sum(before[2:4]), megabytes
-
-    timed(command("warm", "task=transcribe", *model, "corpus=folder", f"corpus.root={clips()[0].path.parent}"))
-    first, _ = run("transcribe", 1)
-    parts = list(Path("job/parts").rglob("*.jsonl"))
-    idle, least = run("transcribe", 1)
-    rows = [["a worker with whisper-tiny on one core", (first - idle) / seconds * 3600, None]]
-    for task, count in (("transcribe", 300), ("align", 100)):
-        taken, megabytes = run(task, count)
-        hours = (count - 1) * seconds / 3600
-        rows.append([f"the driver of task={task}", (taken - idle) / hours, max(megabytes - least, 0) / hours * 1000])
-    rows.append(["the driver's Ray tasks, 6 for an hour", 6 * task_seconds(), None])
-    for row in rows:
-        row += [row[1] * HOURS / 3600 / (WORKERS if "worker" in row[0] else 1), row[2] and row[2] * HOURS / 1e6]
-    header = ["", "CPU s per hour of audio", "kB per hour", "hours in all", "GB in all"]
-    show(f"{HOURS:,} hours on {WORKERS:,} workers", rows, header)
-    each = HOURS * 3600 / seconds
-    print(f"Parts: {sum(part.stat().st_size for part in parts) * each / 1e9:,.0f} GB")
-
-
-def task_seconds(count: int = 1000) -> float:
-    """Return the driver's CPU time for a task that does nothing."""
+    """Every row is the same recording. It is decoded once, and then links to its parts stand in for the workers."""
+    from asrdata.config.compose import compose
     from asrdata.core.engine import Stage
-    from asrdata.runtime.ray_engine import RayEngine
+    from asrdata.core.local import LocalEngine
+    from asrdata.runtime.job import Job, run_job
+    from asrdata.transcribing.recognizer import Recognizer
 
-    engine, options = RayEngine(), {"description": "Tasks", "work": lambda *_: None, "name": str, "bundle_size": 1}
-    engine.run(Stage(chunks=range(4), sizes=[1] * 4, **options))
-    start = time.process_time()
-    engine.run(Stage(chunks=range(count), sizes=[1] * count, **options))
-    taken = time.process_time() - start
-    engine.close()
-    return taken / count
+    recording, rows = joined(Path("audio").absolute(), 8)[0], []
+    begin, started = Recognizer.transcribe_splits, {}
+
+    def run(task: str, count: int, is_traced: bool = False, is_real: bool = False) -> float:
+        """Return the CPU seconds once the model is loaded, or else the most bytes that `weigh` finds."""
+        sizes = []
+
+        def weigh() -> None:
+            if is_traced:
+                gc.collect()
+                sizes.append(tracemalloc.get_traced_memory()[0])
+
+        def replay(_: object, stage: Stage, __: object) -> None:
+            weigh()
+            stage.folder.mkdir(parents=True)
+            for part, number in product(Path("first/parts", stage.folder.name).glob("*.jsonl"), range(count)):
+                (stage.folder / f"{number}{part.name}").hardlink_to(part)
+
+        def transcribe_splits(*arguments: object, **options: object) -> Iterator[object]:
+            started["at"] = time.process_time()
+            if is_traced:
+                gc.freeze()
+                tracemalloc.start()
+            for number, transcription in enumerate(begin(*arguments, **options), 1):
+                if number == count:
+                    weigh()
+                    tracemalloc.stop()
+                yield transcription
+
+        row = {"audio_filepath": str(recording.path), "text": recording.text, "duration": recording.seconds}
+        Path("rows.jsonl").write_text("".join(json.dumps(row | {"id": f"r{n}"}) + "\n" for n in range(count)))
+        (folder := Path("first" if is_real else f"{task}{count}{is_traced}").absolute()).mkdir()
+        overrides = [f"task={task}", "experiment=whisper", f"recipe.pretrained={WHISPER}", "corpus=manifest"]
+        overrides += ["corpus.test=[rows.jsonl]", "engine.workers=1", "trainer.accelerator=cpu", "cache_dir=cache"]
+        with (
+            patch.object(LocalEngine, "_run", LocalEngine._run if is_real else replay),
+            patch.object(Recognizer, "transcribe_splits", transcribe_splits),
+            redirect_stdout(io.StringIO()),
+        ):
+            run_job(Job(compose(*overrides), folder))
+        return max(sizes) if is_traced else time.process_time() - started["at"]
+
+    def per_hour(task: str, count: int, is_traced: bool = False) -> float:
+        few, many = run(task, 10, is_traced), run(task, 10 + count, is_traced)
+        return (many - few) / (count * hours)
+
+    hours = recording.seconds / 3600
+    run("transcribe", 1, is_real=True)
+    run("align", 1)  # for its imports
+    for task, count in (("transcribe", 150), ("align", 75)):
+        seconds = per_hour(task, count)
+        rows.append([task, seconds, seconds * HOURS / 86400, 3600 / WORKERS / seconds])
+    header = ["driver", "CPU s per hour", "days in all", "as long as workers at x real time"]
+    show(f"{HOURS:,} hours on {WORKERS:,} workers, in recordings of {recording.seconds:.0f} s", rows, header)
+    print(f"The driver's memory: {per_hour('transcribe', 100, is_traced=True) * HOURS / 1e9:,.0f} GB")
+    parts = sum(part.stat().st_size for part in Path("first/parts").rglob("*.jsonl"))
+    print(f"Parts: {parts / hours * HOURS / 1e9:,.0f} GB. This took {sum(os.times()[:4]):.0f} CPU seconds.")
 
 
 if __name__ == "__main__":
