@@ -27,7 +27,7 @@ _WORTH_BYTE_SECONDS = 40 * 10**9  # the same where a worker has one thread: 100 
 
 @dataclass(kw_only=True)
 class LocalEngine(Engine):
-    """`workers` processes of one core or GPU each or, by default, as many as the machine and the job are worth."""
+    """`workers` processes of one core or GPU each or, by default, a number that suits the machine and the job."""
 
     workers: int | None = None
 

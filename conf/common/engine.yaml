@@ -1,3 +1,3 @@
 # Where the chunks of transcribe, align, audit, check, export and prepare run.
 _target_: asrdata.core.local.LocalEngine
-workers: null # processes, each with one core ($OMP_NUM_THREADS) or a GPU; null is as many as the job and the machines are worth
+workers: null # processes, each with one core ($OMP_NUM_THREADS) or a GPU; null follows the job's size and the machines
