@@ -9,6 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from helpers import ROOT, write_manifest
+from interpreters import share_forking_pythons
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 gc.set_threshold(50_000)
@@ -31,6 +32,8 @@ def pytest_configure(config):
     for name, (meaning, _) in MARKS.items():
         config.addinivalue_line("markers", f"{name}: {meaning}, so `make quick` leaves it out")
     config.addinivalue_line("markers", "quick: `make quick` runs it, whatever its code matches")
+    if config.getoption("numprocesses", None) and "not process" not in config.option.markexpr:
+        share_forking_pythons()
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -30,6 +30,7 @@ _EXTRAS = (
     ),
     *("pyarrow", "praatio", "pysubs2", "ray", "s3fs", "scipy", "tensorboard", "transformers", "wandb", "webdataset"),
 )
+_PRELOADED_EXTRAS = ("transformers.modeling_utils", "transformers.models.auto.processing_auto", "peft")
 
 
 @functools.cache
@@ -51,10 +52,11 @@ def forking_python(extras=False):
 
     It is the `sys.executable` of what it runs, so ranks are forked too.
     """
-    if running := os.environ.get(f"ASRDATA_TEST_PYTHON{'_WITH_EXTRAS' * extras}"):
+    if running := os.environ.get(_variable(extras)):
         return running
     python, address, program = real_python(extras), (folder := _scratch()) / "socket", folder / "python"
-    server = subprocess.Popen([python, PROGRAMS / "fork_server.py", address], stdin=subprocess.PIPE)
+    more = _PRELOADED_EXTRAS if extras else ()
+    server = subprocess.Popen([python, PROGRAMS / "fork_server.py", address, *more], stdin=subprocess.PIPE)
     atexit.register(server.communicate, timeout=60)
     words = [python, "-IS", PROGRAMS / "fork_client.py", address, python, program]
     program.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, words))} "$@"\n')
@@ -63,6 +65,16 @@ def forking_python(extras=False):
         assert server.poll() is None
         time.sleep(0.05)
     return str(program)
+
+
+def share_forking_pythons():
+    """Have the test workers that this process starts use its servers, instead of each starting its own."""
+    for extras in (False, True):
+        os.environ[_variable(extras)] = forking_python(extras)
+
+
+def _variable(extras):
+    return f"ASRDATA_TEST_PYTHON{'_WITH_EXTRAS' * extras}"
 
 
 def _scratch():

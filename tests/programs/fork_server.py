@@ -1,6 +1,6 @@
-"""Imports torch and Lightning once, and forks a process for each Python command that `fork_client.py` brings.
+"""Imports torch, Lightning and asrdata once, and forks a process for each Python command that `fork_client.py` brings.
 
-The fork has the client's arguments, folder, environment and open files, and imports asrdata afresh.
+The fork has the client's arguments, folder, environment and open files.
 """
 
 import array
@@ -19,6 +19,7 @@ from pathlib import Path
 
 PRELOADED = ["torch", "torch._dynamo", "pytorch_lightning", "torchmetrics", "numba", "soundfile", "jinja2"]
 PRELOADED += ["hydra", "filelock", "miniaudio", "rapidfuzz", "sentencepiece", "soxr", "tabulate"]
+PRELOADED += ["asrdata.cli", "asrdata.recipes.ctc", *(f"asrdata.tasks.{name}" for name in ("train", "transcribe"))]
 MOST_FILES = 250
 
 
@@ -30,7 +31,7 @@ def serve(address, modules):
     gc.disable()
     for name in modules:
         importlib.import_module(name)
-    sys.modules["numba"].njit(lambda: 0)()  # its first use takes a third of a second
+    warm_up()
     gc.freeze()
     gc.set_threshold(50_000)
     gc.enable()
@@ -42,6 +43,17 @@ def serve(address, modules):
             return attend(connection)
         connection.close()
     os._exit(0)
+
+
+def warm_up():
+    """Load the kernels and parse the configs that nearly every job needs."""
+    import numpy as np
+
+    from asrdata.config.compose import compose
+    from asrdata.features import Fbank
+
+    compose()
+    Fbank()(np.ones(800, np.float32))
 
 
 def attend(connection):
@@ -96,6 +108,9 @@ def become(order):
     own = [str(Path(path).absolute()) for path in (home, *os.environ.get("PYTHONPATH", "").split(os.pathsep)) if path]
     sys.path[:] = own + [path for path in sys.path[1:] if path not in stale]
     importlib.invalidate_caches()
+    if any(Path(path, "asrdata/__init__.py").exists() for path in own):  # another copy, such as an installed one
+        for name in [name for name in sys.modules if name.partition(".")[0] == "asrdata"]:
+            del sys.modules[name]
     if first == "-m":
         sys.argv = rest
         runpy.run_module(rest[0], run_name="__main__", alter_sys=True)

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from itertools import repeat
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from asrdata.audio import Clip, probe
 from asrdata.audio.decode import count_tracks
@@ -60,8 +60,8 @@ class RowColumns(NamedTuple):
 
     def extend(self, more: "RowColumns") -> None:
         """`more` has the same keys in `cells`."""
-        for column, values in zip(self[:-1], more[:-1], strict=True):
-            cast(list[Any], column).extend(values)
+        for field in Row._fields:
+            getattr(self, field).extend(getattr(more, field))
         for key, values in more.cells.items():
             self.cells.setdefault(key, []).extend(values)
 
