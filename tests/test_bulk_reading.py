@@ -26,11 +26,11 @@ CELLS = {
             "a\\{}.wav",
             " a/{}.wav ",
             "é/{}.wav",
-            "s3://b/{}.wav",
+            "http://127.0.0.1:9/b/{}.wav",
             "wavs/{}.wav",
         ),
         *(
-            "https://me:pw@h/{}.wav?s=1",
+            "https://me:pw@127.0.0.1:9/{}.wav?s=1",
             "~/{}.wav",
             "$data_root/{}.wav",
             "{}",
@@ -76,6 +76,10 @@ def outcome(corpus, split):
 
 @pytest.mark.parametrize("suffix", ["jsonl", "csv", "parquet"])
 def test_columns_read_as_rows_do(tmp_path, monkeypatch, suffix):
+    def probe(*_):
+        raise DataError("None of these files or hosts exists, so none is asked for.")
+
+    monkeypatch.setattr("asrdata.manifest.fields.read_bytes", probe)
     (tmp_path / "wavs").mkdir()
     (tmp_path / "a").mkdir()
     corpus = Parquet(root=tmp_path) if suffix == "parquet" else ManifestFiles(root=tmp_path)

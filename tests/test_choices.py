@@ -4,7 +4,6 @@ import pytest
 
 import asrdata
 from asrdata.config.choices import config_groups, packaged, packaged_choices
-from asrdata.config.compose import compose
 from asrdata.config.instantiate import find_target, parameters
 from helpers import digest, ids_of
 
@@ -44,6 +43,6 @@ def test_each_choice_gives_a_whole_epoch_of_its_own(small, group):
 def test_each_other_choice_names_its_own_class_which_takes_the_choices_keys(group):
     classes = set()
     for name, choice in packaged_choices(group).items():
-        classes.add(target := find_target(compose(f"{group}={name}").section(group), group))
+        classes.add(target := find_target(choice, group))
         assert choice.keys() <= {"_target_", *parameters(target), *packaged("config").get(group, ())}, name
     assert len(classes) == len(packaged_choices(group)) - (group == "recipe")  # `pretrained` chooses another

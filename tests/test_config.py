@@ -71,6 +71,7 @@ def test_a_mapping_needs_no_quoting(tmp_path):
 def test_any_choice_can_be_swapped_in_over_any_preset(preset):
     groups = ("batching", "features", "tokenizer", "augment", "sampler", "store", "recipe", "corpus")
     choices = {group: list(packaged_choices(group).items()) for group in groups}
+    choices["features"] = [pair for pair in choices["features"] if pair[0] != "pretrained"]  # whose class is a model's
     for turn in range(max(map(len, choices.values()))):
         chosen = {group: some[turn % len(some)] for group, some in choices.items()}
         values = compose(f"experiment={preset}", {group: name for group, (name, _) in chosen.items()}).as_dict()
@@ -80,7 +81,7 @@ def test_any_choice_can_be_swapped_in_over_any_preset(preset):
 @pytest.mark.parametrize("group", ["batching", "features", "augment", "store", "corpus", "task", "data", "tokenizer"])
 def test_a_choice_has_the_keys_and_the_defaults_of_its_class(group):
     for name, choice in packaged_choices(group).items():
-        if choice["_target_"]:
+        if choice["_target_"] not in (None, "model"):
             taken, keys = parameters(find_target(choice, group)), packaged("config").get(group, {}) | choice
             others = taken.keys() & group_defaults(group).keys() - keys.keys()
             assert not others and set(choice) <= {"_target_", *taken, *packaged("config").get(group, ())}, name
@@ -210,7 +211,8 @@ def test_planning_and_checking_import_no_torch(small, tmp_path, task):
     options = [*small, "tokenizer=subword", "augment=full", "features.normalize=global"]
     done = run("-X", "importtime", "-m", "asrdata", *task, *options, cwd=tmp_path, fresh=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "asrdata.cli" in imported and not imported & {"torch", "pytorch_lightning", "lightning", "numba"}
+    assert "asrdata.cli" in imported and not imported & {"torch", "pytorch_lightning", "lightning"}
+    assert ("numba" in imported) == (task == ["task=check"])  # which searches for copies
 
 
 def test_a_signed_url_is_written_nowhere(small, tmp_path):

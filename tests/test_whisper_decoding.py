@@ -127,7 +127,7 @@ def test_a_batch_may_mix_windows_whose_frames_are_averaged_with_others(recognize
     model = ConvertedWhisper(recognizer.model.model, recognizer.model.labels, recognizer.pipeline.cache)
     encoded = model.encode([asrdata.features.Whisper()(part) for part in (wave[:48000], wave)])
     texts = [recognizer.model.tokenizer.decode(ids) for ids, _ in model.generate(encoded, ["en"] * 2, [300, 3000], 1)]
-    assert all("slow" in text for text in texts) and ["eyes" in text for text in texts] == [False, True]
+    assert all("slow" in text for text in texts) and ["eyes" in text for text in texts] == [False, True], texts
 
 
 def test_frames_are_averaged_only_for_long_english_windows_and_untuned_weights(recognizer, monkeypatch):
