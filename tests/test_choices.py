@@ -41,8 +41,8 @@ def test_each_choice_gives_a_whole_epoch_of_its_own(small, group):
 
 @pytest.mark.parametrize("group", sorted(ELSEWHERE - {"experiment", "logger", "trainer"}))
 def test_each_other_choice_names_its_own_class_which_takes_the_choices_keys(group):
-    classes = set()
-    for name, choice in packaged_choices(group).items():
+    classes, choices = set(), {n: c for n, c in packaged_choices(group).items() if c["_target_"] != "model"}
+    for name, choice in choices.items():
         classes.add(target := find_target(choice, group))
         assert choice.keys() <= {"_target_", *parameters(target), *packaged("config").get(group, ())}, name
-    assert len(classes) == len(packaged_choices(group)) - (group == "recipe")  # `pretrained` chooses another
+    assert len(classes) == len(choices)

@@ -71,7 +71,8 @@ def test_a_mapping_needs_no_quoting(tmp_path):
 def test_any_choice_can_be_swapped_in_over_any_preset(preset):
     groups = ("batching", "features", "tokenizer", "augment", "sampler", "store", "recipe", "corpus")
     choices = {group: list(packaged_choices(group).items()) for group in groups}
-    choices["features"] = [pair for pair in choices["features"] if pair[0] != "pretrained"]  # whose class is a model's
+    for group in ("features", "recipe"):  # the model chooses the class of `pretrained`
+        choices[group] = [pair for pair in choices[group] if pair[0] != "pretrained"]
     for turn in range(max(map(len, choices.values()))):
         chosen = {group: some[turn % len(some)] for group, some in choices.items()}
         values = compose(f"experiment={preset}", {group: name for group, (name, _) in chosen.items()}).as_dict()

@@ -15,6 +15,7 @@ import select
 import signal
 import socket
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 PRELOADED = ["torch", "torch._dynamo", "pytorch_lightning", "torchmetrics", "numba", "soundfile", "jinja2"]
@@ -83,7 +84,8 @@ def attend(connection):
             watched.remove(alive)
         if connection in ready:
             os.kill(child, (connection.recv(1) or [signal.SIGKILL])[0])  # silence: the client was killed
-    connection.send(array.array("i", [os.waitstatus_to_exitcode(ended[1])]).tobytes())
+    with suppress(BrokenPipeError):
+        connection.send(array.array("i", [os.waitstatus_to_exitcode(ended[1])]).tobytes())
     os._exit(0)
 
 
