@@ -71,6 +71,19 @@ def test_a_corrected_text_is_aligned_in_place_of_its_file(align, tmp_path):
     assert [row["text"] for row in read_jsonl(tmp_path / "out/segments.jsonl")] == [ONE, TWO, THREE]
 
 
+def test_corrected_segments_reach_the_files_until_their_ids_mean_other_audio(align, tmp_path):
+    align({"talk.txt": f"{ONE} {TWO} {THREE}"})
+    first = read_jsonl(tmp_path / "out/segments.jsonl")[0]
+    audio = {"file": "talk.wav", "offset": first["offset"], "duration": first["duration"]}
+    lines = [{"id": "talk-0001", "text": "As it was said.", "audio": audio}, {"id": "talk-0002", "exclude": True}]
+    fixes = f"corpus.corrections={write_jsonl(tmp_path / 'fixes.jsonl', lines)}"
+    align({}, fixes, "task.format=[txt,srt]")
+    assert (tmp_path / "out/txt/talk.txt").read_text().split() == f"As it was said. {THREE}".split()
+    assert "As it was said." in (tmp_path / "out/srt/talk.srt").read_text()
+    with pytest.raises(DataError, match="made for other audio"):
+        align({"talk.txt": f"{TWO} {THREE}"}, fixes)
+
+
 def test_a_folder_becomes_a_manifest_and_a_page(align, tmp_path):
     minutes = f"<b>Minutes</b>\n[00:01] Ann: {ONE}\n[00:05] Bob: {TWO} <script>\n{OTHER} {THREE}"
     files = {f"talk{n}.txt": minutes for n in range(4)} | {"wrong.txt": f"{OTHER} <img src=x>" * 3, "none.txt": " "}

@@ -11,10 +11,8 @@ from hypothesis import strategies as st
 
 import asrdata
 from asrdata import DataError
-from asrdata.corpora import ManifestFiles
 from asrdata.errors import ResumeError
 from asrdata.manifest.corrections import AudioIdentity, CorrectionFile
-from asrdata.manifest.listing import Listing
 from asrdata.runtime.job import Failed
 from helpers import ROOT, job, load_files, read_jsonl, write_jsonl, write_manifest
 
@@ -44,12 +42,6 @@ def recorded(folder, path, **texts):
         audio = AudioIdentity.of_row(manifest, list(manifest.ids.texts()).index(name))
         CorrectionFile(fixes).append(name, text, text is None, audio)
     return f"corpus.corrections={fixes}"
-
-
-def test_only_changed_rows_are_held_for_the_subtitles(train, tmp_path):
-    lines = [{"id": "a0", "text": "new"}, {"id": "a1", "exclude": True}, {"id": "a2", "text": ""}]
-    corrector = load_files(train, typed(tmp_path, *lines)).pipeline.opener.corrector
-    assert corrector.changes(Listing(corpus=ManifestFiles(), split=str(train))) == {"a0": "new", "a1": None, "a2": ""}
 
 
 def test_the_last_line_counts_and_the_tokenizer_and_a_resume_notice(train, tmp_path):

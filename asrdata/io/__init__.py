@@ -2,7 +2,7 @@
 
 from asrdata.io.fetcher import Fetcher
 from asrdata.io.files import is_file, open_binary, stamp
-from asrdata.io.location import Chunk, Location, Shard
+from asrdata.io.location import Chunk, Location, Shard, split_span
 from asrdata.io.reading import read_bytes
 from asrdata.io.urls import are_mostly_urls, bare, is_url, joined, name_of, parent_of, redacted, redacted_url
 
@@ -22,5 +22,6 @@ __all__ = [
     "read_bytes",
     "redacted",
     "redacted_url",
+    "split_span",
     "stamp",
 ]

@@ -1,11 +1,14 @@
 """Where a row's bytes are."""
 
+import re
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from asrdata.io.urls import is_url, redacted
+
+_BYTE_RANGE = re.compile(r"(.+\.\w+):(\d{1,18}):(\d{1,18})")  # a file, the first byte and the size, as fairseq has it
 
 
 class Shard(NamedTuple):
@@ -62,3 +65,9 @@ class Location:
             return []
         folder = Path(words[1] if words[0] == "cd" else ".")
         return [str(folder / word) for word in words if len(word) < 256 and (folder / word).is_file()]
+
+
+def split_span(cell: str) -> tuple[str, tuple[int, int] | None]:
+    """Return the file that a manifest's cell names, and the range of bytes that follows it, if one does."""
+    match = _BYTE_RANGE.fullmatch(cell) if cell[-1:].isdigit() else None
+    return (match[1], (int(match[2]), int(match[3]))) if match else (cell, None)

@@ -46,7 +46,7 @@ class Corrector:
         names = (line.id for lines in self.file.by_id.values() for line in lines if line.exclude)
         ids = {listing.id_prefix + name.removeprefix(listing.id_prefix) for name in names}
         if ids and (rows := self._rows_of(listing)) is not None:
-            lines = {name: self._line(listing, name, rows[name]) for name in sorted(ids & rows.keys())}
+            lines = {name: self._line(listing.id_prefix, name, rows[name]) for name in sorted(ids & rows.keys())}
             ids = {name for name, line in lines.items() if line and line.exclude}
         return replace(listing, excluded_ids=frozenset({*listing.excluded_ids, *ids}))
 
@@ -59,7 +59,7 @@ class Corrector:
                 audio = AudioIdentity.of_row(manifest, row)
             else:  # as in data=text
                 audio = (self._rows_of(listing) or {}).get(name, AudioIdentity())
-            line = self._line(listing, name, audio, old)
+            line = self._line(listing.id_prefix, name, audio, old)
             if line and line.text is not None:
                 if (slots := manifest.slots.text(row).split()) and len(slots) != len(line.text.split()):
                     raise DataError(
@@ -75,17 +75,14 @@ class Corrector:
     def utterance(self, listing: Listing, row: Utterance) -> Utterance:
         """For `task=check`, which reads rows that no manifest could hold."""
         if self.file.lines_for(row.id, listing.id_prefix):
-            line = self._line(listing, row.id, AudioIdentity.of_utterance(row), row.text)
+            line = self._line(listing.id_prefix, row.id, AudioIdentity.of_utterance(row), row.text)
             if line and line.text is not None and line.text != row.text:
                 return replace(row, text=line.text, labels=())
         return row
 
-    def changes(self, output: Listing) -> dict[str, str | None]:
-        """Return by id the corrected texts of a task's own output, and None for its excluded rows."""
-        fresh = Corrector(self.file, self.listings, self.cache)
-        manifest = fresh.manifest(listing := fresh.listing(output), listed_rows(listing, self.cache, text_only=False))
-        rows = np.flatnonzero(manifest.reviewed == CORRECTED).tolist()
-        return dict.fromkeys(listing.excluded_ids) | {manifest.ids.text(row): manifest.texts.text(row) for row in rows}
+    def line_for_output(self, row: Utterance) -> Correction | None:
+        """Return the line that counts for a row that a task has made."""
+        return self._line("", row.id, AudioIdentity.of_utterance(row), row.text) if row.id in self.file.by_id else None
 
     def summary(self) -> str:
         """Say what became of the lines, in the splits that are open."""
@@ -99,9 +96,9 @@ class Corrector:
             return f"{len(rest):,} are for no row of these splits, such as {rest[0].id!r} in line {rest[0].line}"
         return ""
 
-    def _line(self, listing: Listing, name: str, audio: AudioIdentity, text: str | None = None) -> Correction | None:
+    def _line(self, prefix: str, name: str, audio: AudioIdentity, text: str | None = None) -> Correction | None:
         """Return the line that counts for a row, or raise if the id has come to mean other audio."""
-        lines = self.file.lines_for(name, listing.id_prefix)
+        lines = self.file.lines_for(name, prefix)
         is_unknown = audio == AudioIdentity()
         if line := next((line for line in lines if is_unknown or line.fits(audio)), None):
             effect = "undone" if line.is_undo else "excluded" if line.exclude else "corrected"

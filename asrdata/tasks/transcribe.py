@@ -3,17 +3,16 @@
 import json
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from asrdata.config.effects import IN_DECODING
-from asrdata.corpora import ManifestFiles
 from asrdata.errors import DataError
 from asrdata.formats.segments import Segment
-from asrdata.manifest.listing import Listing
+from asrdata.manifest.correcting import Corrector
 from asrdata.pipelines.speech.rows import SpeechSplit
 from asrdata.runtime.job import Job
 from asrdata.runtime.recognition import PARTS, RecognitionJob, open_recordings
@@ -22,7 +21,7 @@ from asrdata.transcribing.recognizer import Recognizer
 from asrdata.transcribing.transcription import Transcription
 from asrdata.transcribing.writing.corrections import check_mergeable, recording_of, write_keeping_corrections
 from asrdata.transcribing.writing.files import check_formats, write_formats
-from asrdata.transcribing.writing.rows import SegmentRows, segment_of
+from asrdata.transcribing.writing.rows import SegmentRows, as_reviewed, segment_of
 
 log = logging.getLogger(__name__)
 
@@ -82,9 +81,8 @@ class Transcribe:
             "The mean confidence is %(mean_confidence).2f.\nThe model-labelled manifest is %(transcripts)s",
             result,
         )
-        corrector = recognizer.pipeline.opener.corrector if self.format else None
-        changes = corrector.changes(Listing(corpus=ManifestFiles(), split=str(path.absolute()))) if corrector else {}
-        write_formats(job.folder, check_formats(self.format), _recordings(path, ends, changes))
+        recordings = _recordings(path, ends, recognizer.pipeline.opener.corrector)
+        write_formats(job.folder, check_formats(self.format), recordings)
         offer_manifest(job, path)
         return result
 
@@ -95,12 +93,9 @@ def _claim(folder: Path) -> None:
 
 
 def _recordings(
-    path: Path, ends: dict[str, float], changes: Mapping[str, str | None]
+    path: Path, ends: dict[str, float], corrector: Corrector | None
 ) -> Iterator[tuple[str, list[Segment], float]]:
-    """Yield the segments as the manifest has them, so that corrections reach the subtitles.
-
-    `changes` are those of `corpus.corrections`.
-    """
+    """Yield the segments as the manifest has them, so that corrections reach the subtitles."""
     runs, recording, position = defaultdict[str, list[range]](list), "", 0  # of bytes, as rows may have been moved
     with path.open("rb") as file:
         for line in file:
@@ -113,12 +108,11 @@ def _recordings(
             for run in runs[recording]:
                 file.seek(run.start)
                 rows = list(map(json.loads, file.read(len(run)).splitlines()))
-                rows = [row | {"text": changes[row["id"]]} if row["id"] in changes else row for row in rows]
-                rows = [row for row in rows if changes.get(row["id"], "") is not None]
                 try:
-                    segments += [segment_of(row, recording) for row in rows]
+                    written = [segment_of(row, recording) for row in rows]
                 except (KeyError, TypeError, ValueError):
                     raise DataError(
                         f"{path}: a row of {recording} has an offset, duration or words without numbers."
                     ) from None
+                segments += as_reviewed(rows, written, corrector)
             yield recording, segments, end

@@ -22,11 +22,10 @@ from asrdata.corpora.paths import by_stem, find_entry, on_disk, unicode_forms, v
 from asrdata.corpora.transcript_rows import TranscriptRows, audio_folders, is_transcript_split
 from asrdata.errors import AbsentError, DataError, ItemError
 from asrdata.formats.delimited import column_key
-from asrdata.io import is_url, joined, name_of, parent_of
+from asrdata.io import is_url, joined, name_of, parent_of, split_span
 from asrdata.manifest.blocks import READ_ROWS, Block, Utterances, blocks_of
 from asrdata.manifest.corpus import Utterance, bad_row, stem_of
 
-_BYTE_RANGE = re.compile(r"(.+\.\w+):(\d{1,18}):(\d{1,18})")  # a file, the first byte and the size, as fairseq has it
 _DATA_ROOT = re.compile(r"^(\$data_(root|folder)|\{data_(root|folder)\})[/\\]")  # SpeechBrain's placeholder
 _AUDIO_FOLDERS = ("wavs", "wav", "audio", "audios", "clips")
 _SUFFIX = re.compile(r"\.3?[a-z][a-z0-9]{1,4}$", re.IGNORECASE)
@@ -121,8 +120,9 @@ class ManifestFiles(ListCorpus):
             return bad_row(
                 ItemError(f"{origin}: {column!r} is missing or is not text.{others}", "missing_audio"), origin
             )
-        if written[-1].isdigit() and (match := _BYTE_RANGE.fullmatch(written)):
-            audio, span = paths.find(match[1], origin)[0], (int(match[2]), int(match[3]))
+        written, span = split_span(written)
+        if span:
+            audio = paths.find(written, origin)[0]
             return reader.utterance(record, origin, audio=audio, name=f"{stem_of(audio)}-{span[0]}", span=span)
         audio, absence = paths.find(written, origin)
         if absence and "text" in fields and not str(record[fields["text"]] or "").strip():

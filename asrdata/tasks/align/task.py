@@ -26,7 +26,7 @@ from asrdata.tasks.review.command import offer_manifest
 from asrdata.transcribing.recognizer import Recognizer
 from asrdata.transcribing.transcription import Transcription
 from asrdata.transcribing.writing.files import check_formats, write_formats
-from asrdata.transcribing.writing.rows import SegmentRows
+from asrdata.transcribing.writing.rows import SegmentRows, as_reviewed
 
 log = logging.getLogger(__name__)
 
@@ -86,11 +86,11 @@ class Align:
                     continue
                 is_cut = [(each.start, each.end) for each in segments] != [(one.start, one.end)]
                 more = {"split": decoded.split.name} if splits[1:] else {}
-                for row in maker.rows(decoded.split, decoded.row, segments, is_cut, more):
+                for row in (rows := list(maker.rows(decoded.split, decoded.row, segments, is_cut, more))):
                     row.pop(TRANSCRIPT_COLUMN, None)
                     file.write(json.dumps(row, ensure_ascii=False).encode(errors="backslashreplace") + b"\n")
                 cues[:] = one.cues
-                yield one.name, segments, one.end
+                yield one.name, as_reviewed(rows, segments, recognizer.pipeline.opener.corrector), one.end
 
         def rendered(format: str, name: str, segments: Sequence[Segment], end: float) -> str:
             return (
