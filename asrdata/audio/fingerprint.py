@@ -59,12 +59,15 @@ class Fingerprinter:
 
 
 def _band_energies(frames: np.ndarray) -> np.ndarray:
-    window, bands = _filters()
+    """No product of matrices sums the bands: BLAS would start threads in every worker, which then slow each other."""
+    window, edges = _filters()
     energies = []
     for first in range(0, len(frames), _STEP_FRAMES):
-        spectra = np.fft.rfft(frames[first : first + _STEP_FRAMES] * window).astype(np.complex64, copy=False)
-        energies.append(np.square(spectra.view(np.float32)) @ bands)
-    return np.concatenate(energies) + 1e-12
+        # NumPy keeps to single precision only if it has to scale.
+        spectra = np.fft.rfft(frames[first : first + _STEP_FRAMES] * window, norm="ortho")
+        parts = spectra.astype(np.complex64, copy=False).view(np.float32)[:, edges[0] : edges[-1]]
+        energies.append(np.add.reduceat(np.square(parts), edges[:-1] - edges[0], axis=1))
+    return np.concatenate(energies) + 1e-15
 
 
 def _frames(energies: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -79,10 +82,10 @@ def _frames(energies: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 @cache
 def _filters() -> tuple[np.ndarray, np.ndarray]:
-    """Return the window, and the bands' weights for the squares of a spectrum's real and imaginary parts."""
-    hertz = np.fft.rfftfreq(_WINDOW, 1 / _RATE).repeat(2)[:, None]
+    """Return the window, and the bands' edges among a spectrum's real and imaginary parts."""
+    hertz = np.fft.rfftfreq(_WINDOW, 1 / _RATE).repeat(2)
     edges = np.geomspace(_LOW_HZ + 700, _HIGH_HZ + 700, BITS + 2) - 700  # equal on the mel scale
-    return np.hanning(_WINDOW).astype(np.float32), ((hertz >= edges[:-1]) & (hertz < edges[1:])).astype(np.float32)
+    return np.hanning(_WINDOW).astype(np.float32), hertz.searchsorted(edges)
 
 
 def _running_max(values: np.ndarray, reach: int) -> np.ndarray:
