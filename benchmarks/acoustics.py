@@ -17,9 +17,8 @@ from peers import lhotse_epoch, our_data, to_cuts
 NOISE, RIRS = DATA / "acoustics/noise", DATA / "acoustics/rirs"
 STAGES = {
     "asrdata.pipelines.speech.readers.AudioReader.read": "decoding the speech",
-    "asrdata.pipelines.speech.batch.change_speed": "speed",
     "asrdata.augment.sounds.RecordedResponses.draw": "reading the response",
-    "asrdata.augment.effects.reverberate": "reverberation",
+    "asrdata.augment.effects.reverberate": "speed and reverberation",
     "asrdata.augment.sounds.RecordedNoise.draw": "reading the noise",
     "asrdata.augment.effects.add_noise": "mixing",
     "asrdata.features.FeaturePipeline.extract": "fbank",
@@ -64,7 +63,7 @@ def main() -> None:
         for batched in (True, False):
             epoch = lhotse_epoch(cuts, OnTheFlyFeatures(extractor, use_batch_extract=batched), transforms)
             loaders[f"lhotse {type(extractor).__name__}, use_batch_extract={batched}"] = epoch
-    show_speeds("Whole loader", manifest.durations.sum(), "x real time", cpu_seconds(loaders, rounds=2))
+    show_speeds("Whole loader", manifest.durations.sum(), "x real time", cpu_seconds(loaders, rounds=4))
     spent = stage_seconds(lambda: [drain(loader) for _ in range(3)])
     show("asrdata's time", [[stage, 100 * taken / spent.total()] for stage, taken in spent.items()], ["Stage", "%"])
 

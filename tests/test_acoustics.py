@@ -112,6 +112,19 @@ def test_reverberation_of_any_lengths_on_any_number_of_threads():
     assert not reverberate(np.zeros(99, np.float32), response).any()
 
 
+@pytest.mark.parametrize("speed", [0.9, float(np.float32(1.1)), 0.5, 2, 1.07, 0.9371])
+def test_speed_and_reverberation_together_are_one_after_the_other(speed):
+    rng = np.random.default_rng(0)
+    for length, taps in [(3000, 1), (4097, 9000), (30000, 2481), (300000, 5000)]:
+        wave = (rng.standard_normal(length) * np.hanning(length)).astype(np.float32)
+        response = rng.standard_normal(taps, np.float32)
+        wet, expected = reverberate(wave, response, speed), reverberate(change_speed(wave, speed), response)
+        assert len(wet) == len(expected) == int(length / speed)
+        assert decibels(wet, wet - expected * wet.std() / expected.std()) > 80
+        assert wet.std() == pytest.approx(wave.std(), rel=0.05)
+    assert {len(reverberate(wave[9:][:n], response, speed)) - max(int(n / speed), 1) for n in range(1, 30)} == {0}
+
+
 def test_a_response_at_another_rate_keeps_its_echoes_in_time(small, clean, tmp_path):
     response = np.zeros((9600, 2))
     response[300, 0], response[5100, 0], response[9000, 1] = 0.8, 0.4, 0.9

@@ -21,7 +21,7 @@ _KEYS = {"noise": "noise", "reverb": "rirs"}  # that name each effect's sources
 
 @dataclass(frozen=True)
 class Acoustics:
-    """Reverberation, noise, a telephone channel and gain, in that order.
+    """Speed, reverberation, noise, a telephone channel and gain, in that order.
 
     Each effect has its own generator, so switching one on changes no other's draws.
     """
@@ -49,13 +49,15 @@ class Acoustics:
                 log.warning("The %s comes from %s.", name.replace("reverb", "reverberation"), sounds.description)
         return opened
 
-    def apply(self, wave: np.ndarray, clean_length: int, *key: int | str) -> tuple[np.ndarray, list[str]]:
-        """Return the new samples, and what was drawn. `clean_length` is the length before any change of speed."""
+    def apply(self, wave: np.ndarray, speed: float, clean_length: int, *key: int | str) -> tuple[np.ndarray, list[str]]:
+        """Return the new samples, and what was drawn. `clean_length` is that of the whole utterance."""
         drawn = []
         if rng := self._draws("reverb", key):
             response, name = self.responses.draw(rng, self.rate)
-            wave = effects.reverberate(wave, response)
+            wave = effects.reverberate(wave, response, speed)
             drawn.append(f"reverberation: {name}")
+        else:
+            wave = effects.change_speed(wave, speed)
         if rng := self._draws("noise", key):
             snr_db = rng.uniform(self.settings.snr_db[0], self.settings.snr_db[1])
             noise, name = self.noises.draw(rng, self.rate, len(wave), clean_length)

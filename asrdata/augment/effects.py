@@ -1,10 +1,12 @@
 """What speed, a room, noise and a telephone do to mono float32 samples. Only speed changes the length."""
 
 from fractions import Fraction
+from functools import lru_cache
 
 import numpy as np
 
 from asrdata.audio import resample
+from asrdata.augment.augment import perturbed_length
 
 _TELEPHONE_RATE = 8000
 _MU, _LEVELS = 255, 127  # on each side of 0
@@ -12,26 +14,38 @@ _SPEED_STEPS = 100
 
 
 def change_speed(wave: np.ndarray, speed: float) -> np.ndarray:
-    """Speeds in hundredths, as the usual ones are, take less than half the time of a general resampler."""
+    if speed == 1:
+        return wave
     from asrdata.augment.kernels import resample_by
 
-    ratio = Fraction(speed).limit_denominator(_SPEED_STEPS)
-    if abs(ratio - speed) > 1e-7:  # a plan may keep its speeds in single precision
-        return resample(wave, speed, 1)
-    return resample_by(wave, ratio.numerator, ratio.denominator)
+    changed = resample_by(wave, *ratio) if (ratio := _ratio(speed)) else resample(wave, speed, 1)
+    return changed[: perturbed_length(np.array(len(wave)), speed)]
 
 
-def reverberate(wave: np.ndarray, response: np.ndarray) -> np.ndarray:
-    """The direct path, which is the response's largest absolute value, adds no delay, and the power is kept."""
+def reverberate(wave: np.ndarray, response: np.ndarray, speed: float = 1) -> np.ndarray:
+    """Change the speed, and then convolve. The power is kept.
+
+    The direct path, which is the response's largest absolute value, adds no delay.
+    """
     from asrdata.augment.kernels import convolve, energy
 
-    peak = int(np.abs(response).argmax())
+    if not (ratio := _ratio(speed)):
+        return reverberate(change_speed(wave, speed), response)
+    peak, length = int(np.abs(response).argmax()), int(perturbed_length(np.array(len(wave)), speed))
+    power = energy(wave) / len(wave)
     # Taps further from the peak than the wave is long reach nothing that is kept.
-    first, stop = max(peak - len(wave), 0), min(peak + len(wave), len(response) - int((response[::-1] != 0).argmax()))
-    wet = convolve(wave, response[first:stop] / abs(response[peak]), peak - first)
+    first, stop = max(peak - length, 0), min(peak + length, len(response) - int((response[::-1] != 0).argmax()))
+    wet = convolve(wave, response[first:stop] / abs(response[peak]), peak - first, *ratio)[:length]
     if wet_energy := energy(wet):
-        wet *= np.float32((energy(wave) / wet_energy) ** 0.5)
+        wet *= np.float32((power * len(wet) / wet_energy) ** 0.5)
     return wet
+
+
+@lru_cache
+def _ratio(speed: float) -> tuple[int, int] | None:
+    """Speeds in hundredths, as the usual ones are, take less than half the time of a general resampler."""
+    ratio = Fraction(speed).limit_denominator(_SPEED_STEPS)
+    return ratio.as_integer_ratio() if abs(ratio - speed) <= 1e-7 else None  # a plan's may be in single precision
 
 
 def add_noise(wave: np.ndarray, noise: np.ndarray, snr_db: float) -> np.ndarray:

@@ -4,6 +4,7 @@ Their last bits do not depend on the number of threads, as those of a dot produc
 and the main process give the same tensors.
 """
 
+from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
@@ -11,8 +12,9 @@ import torch
 from numba import njit
 
 _kernel = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
-_BLOCK = 2048  # samples; each FFT covers two blocks
+_BLOCK = 2048  # samples at least; each FFT covers two blocks
 _TILE_SAMPLES = 280_000  # in one call to torch's FFT, which makes its plan anew each time. More leave the cache.
+_BAND = 288  # bins that are filtered at a time, so that their partitions stay in the fastest cache
 _WINDOW = 1024  # samples at least in each FFT of a change of speed
 _PASSBAND, _STOPBAND_DECIBELS = 0.91, 100  # of its filter; the first is a share of the lower Nyquist frequency
 
@@ -33,53 +35,63 @@ def scale_and_add(values: np.ndarray, scale: np.float32, other: np.ndarray) -> N
 
 def resample_by(wave: np.ndarray, down: int, up: int) -> np.ndarray:
     """Make `up` samples of every `down`, by cutting or padding the spectra of overlapping windows."""
-    steps, margin, lowpass = _resampler(down, up)
-    hop, count = (steps - 2 * margin) * down, -(-len(wave) // ((steps - 2 * margin) * down))
-    signal = np.empty(count * hop + 2 * margin * down, np.float32)
-    signal[: (first := margin * down)], signal[first : first + len(wave)], signal[first + len(wave) :] = 0, wave, 0
-    windows = torch.from_numpy(signal).unfold(0, steps * down, hop)
-    rows, tile = np.empty((count, (steps - 2 * margin) * up), np.float32), max(_TILE_SAMPLES // (steps * down), 1)
-    for first in range(0, count, tile):
-        spectra = torch.fft.rfft(windows[first : first + tile])
-        spectra.numpy().view(np.float32)[:, : len(lowpass)] *= lowpass
-        changed = torch.fft.irfft(spectra, steps * up, norm="forward").numpy()
-        rows[first : first + tile] = changed[:, margin * up : -margin * up]
-    return rows.ravel()[: max(len(wave) * up // down, 1)]
+    steps, margin, lowpass = _resampler(down, up, _WINDOW)
+    hop, length = steps - 2 * margin, max(len(wave) * up // down, 1)
+    rows = np.empty((-(-length // (hop * up)), hop * up), np.float32)
+    for first, spectra in _spectra_of_windows(wave, len(rows), steps * down, hop * down, margin * down):
+        spectra[:, : len(lowpass)] *= lowpass
+        rows[first : first + len(spectra)] = _waves(spectra, steps * up)[:, margin * up : -margin * up]
+    return rows.ravel()[:length]
+
+
+def convolve(wave: np.ndarray, response: np.ndarray, start: int, down: int = 1, up: int = 1) -> np.ndarray:
+    """Resample as `resample_by` does, and return as many samples of the full convolution from `start` on.
+
+    This is partitioned overlap-save. Resampling costs no FFT of its own, as it only cuts or pads the same spectra.
+    """
+    steps, margin, lowpass = _resampler(down, up, 2 * _BLOCK)
+    hop, length = steps // 2 - margin, max(len(wave) * up // down, 1)
+    block, lead = hop * up, hop + margin  # a window ends with its block, but for the margin
+    padded = np.zeros((-(-len(response) // block), steps * up), np.float32)
+    for partition, taps in enumerate(padded):
+        some = response[partition * block : (partition + 1) * block]
+        taps[: len(some)] = some
+    filters = _in_bands(_spectra(torch.from_numpy(padded)), lowpass)
+    recent, rows = np.zeros_like(filters), np.empty((-(-(start + length) // block), block), np.float32)
+    for first, spectra in _spectra_of_windows(wave, len(rows), steps * down, hop * down, lead * down):
+        _filter(spectra, len(lowpass), first, filters, recent)
+        rows[first : first + len(spectra)] = _waves(spectra, steps * up)[:, lead * up : lead * up + block]
+    return rows.ravel()[start : start + length]
 
 
 @cache
-def _resampler(down: int, up: int) -> tuple[int, int, np.ndarray]:
+def _resampler(down: int, up: int, window: int) -> tuple[int, int, np.ndarray]:
     """Return a window and its margins, in steps of `down` samples, and a Kaiser filter's gain for each real value."""
+    if down == up:
+        return window, 0, np.full(window + 2, 1 / window, np.float32)
     nyquist = min(up / down, 1)
     reach = int((_STOPBAND_DECIBELS - 8) / (2 * 2.285 * np.pi * (1 - _PASSBAND) * nyquist)) + 1
     margin, cutoff = -(-reach // down), nyquist * (1 + _PASSBAND) / 2
-    steps = 1 << (max(-(-_WINDOW // down), 8 * margin) - 1).bit_length()
-    taps = np.sinc(cutoff * np.arange(-reach, reach + 1)) * np.kaiser(
-        2 * reach + 1, 0.1102 * (_STOPBAND_DECIBELS - 8.7)
-    )
+    steps = 1 << (max(-(-window // down), 8 * margin) - 1).bit_length()
+    kaiser = np.kaiser(2 * reach + 1, 0.1102 * (_STOPBAND_DECIBELS - 8.7))
+    taps = np.sinc(cutoff * np.arange(-reach, reach + 1)) * kaiser
     gains = np.fft.rfft(np.roll(np.pad(taps / taps.sum(), (0, steps * down - len(taps))), -reach)).real
     return steps, margin, (gains[: steps * min(down, up) // 2 + 1] / (steps * down)).astype(np.float32).repeat(2)
 
 
-def convolve(wave: np.ndarray, response: np.ndarray, start: int) -> np.ndarray:
-    """Return `len(wave)` samples of the full convolution from `start` on, by partitioned overlap-save."""
-    blocks, partitions = -(-(start + len(wave)) // _BLOCK), -(-len(response) // _BLOCK)
-    padded = np.zeros((partitions, 2 * _BLOCK), np.float32)
-    for partition, taps in enumerate(padded):
-        some = response[partition * _BLOCK : (partition + 1) * _BLOCK]
-        taps[: len(some)] = some
-    filters = np.ascontiguousarray(_spectra(torch.from_numpy(padded)).reshape(partitions, -1, 2).swapaxes(1, 2))
-    filters *= np.float32(1 / (2 * _BLOCK))
-    recent, sums = np.empty_like(filters), np.empty_like(filters[0])
-    signal = np.empty((blocks + 1) * _BLOCK, np.float32)
-    signal[:_BLOCK], signal[_BLOCK : _BLOCK + len(wave)], signal[_BLOCK + len(wave) :] = 0, wave, 0
-    windows, rows = torch.from_numpy(signal).unfold(0, 2 * _BLOCK, _BLOCK), signal.reshape(-1, _BLOCK)
-    for first in range(0, blocks, tile := _TILE_SAMPLES // (2 * _BLOCK)):
-        spectra = _spectra(windows[first : first + tile])
-        _filter(spectra, first, filters, recent, sums)
-        wet = torch.fft.irfft(torch.from_numpy(spectra.view(np.complex64)), norm="forward").numpy()
-        rows[first : first + len(wet)] = wet[:, _BLOCK:]  # over samples that no later window covers
-    return signal[start : start + len(wave)]
+def _spectra_of_windows(
+    wave: np.ndarray, count: int, size: int, hop: int, lead: int
+) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield some at a time, with the number of their first. Window 0 starts `lead` samples before the wave."""
+    signal = np.empty(max((count - 1) * hop + size, lead + len(wave)), np.float32)
+    signal[:lead], signal[lead : lead + len(wave)], signal[lead + len(wave) :] = 0, wave, 0
+    windows, tile = torch.from_numpy(signal).unfold(0, size, hop)[:count], max(_TILE_SAMPLES // size, 1)
+    for first in range(0, count, tile):
+        yield first, _spectra(windows[first : first + tile])
+
+
+def _waves(spectra: np.ndarray, size: int) -> np.ndarray:
+    return torch.fft.irfft(torch.from_numpy(spectra.view(np.complex64)), size, norm="forward").numpy()
 
 
 def _spectra(windows: torch.Tensor) -> np.ndarray:
@@ -88,26 +100,46 @@ def _spectra(windows: torch.Tensor) -> np.ndarray:
 
 
 @_kernel
-def _filter(spectra: np.ndarray, first: int, filters: np.ndarray, recent: np.ndarray, sums: np.ndarray) -> None:
+def _in_bands(spectra: np.ndarray, gains: np.ndarray) -> np.ndarray:
+    """Return (band, row, real or imaginary, bin), in which sums run in SIMD lanes. Zeros make the rows even."""
+    bands = np.zeros((-(-len(gains) // (2 * _BAND)), len(spectra) + len(spectra) % 2, 2, _BAND), np.float32)
+    for band in range(len(bands)):
+        scales = gains[2 * _BAND * band :][: 2 * _BAND]
+        for row in range(len(spectra)):
+            pairs, a, b = spectra[row, 2 * _BAND * band :], bands[band, row, 0], bands[band, row, 1]
+            for k in range(len(scales) // 2):
+                even, odd = np.uint64(2 * k), np.uint64(2 * k + 1)
+                a[k], b[k] = pairs[even] * scales[even], pairs[odd] * scales[odd]
+    return bands
+
+
+@_kernel
+def _filter(spectra: np.ndarray, values: int, first: int, filters: np.ndarray, recent: np.ndarray) -> None:
     """Replace each block's spectrum by the sum of its own and the earlier ones', each times its partition's filter.
 
-    `first` is the number of the first block. `recent` keeps the earlier spectra, and like `filters` and `sums` has
-    the real and the imaginary values apart, so that the sums run in SIMD lanes.
+    That is done to the first `values` of each. `first` is the number of the first block, and `recent` keeps the earlier
+    spectra, laid out as `filters` is.
     """
-    partitions, bins = len(filters), filters.shape[2]
-    real, imaginary = sums[0], sums[1]
-    for block in range(first, first + len(spectra)):
-        pairs, a, b = spectra[block - first], recent[block % partitions, 0], recent[block % partitions, 1]
-        for k in range(bins):
-            a[k], b[k] = pairs[np.uint64(2 * k)], pairs[np.uint64(2 * k + 1)]
-        for k in range(bins):
-            real[k] = imaginary[k] = 0
-        for partition in range(min(partitions, block + 1)):
-            earlier = (block - partition) % partitions
-            a, b, c, d = recent[earlier, 0], recent[earlier, 1], filters[partition, 0], filters[partition, 1]
+    partitions, real, imaginary = filters.shape[1], np.empty(_BAND, np.float32), np.empty(_BAND, np.float32)
+    for band in range(len(filters)):
+        taps, ring = filters[band], recent[band]
+        for block in range(first, first + len(spectra)):
+            pairs, slot = spectra[block - first, 2 * _BAND * band : values][: 2 * _BAND], block % partitions
+            bins, a, b = len(pairs) // 2, ring[slot, 0], ring[slot, 1]
             for k in range(bins):
-                x, y, u, v = a[k], b[k], c[k], d[k]
-                real[k] += x * u - y * v
-                imaginary[k] += x * v + y * u
-        for k in range(bins):
-            pairs[np.uint64(2 * k)], pairs[np.uint64(2 * k + 1)] = real[k], imaginary[k]
+                a[k], b[k], real[k], imaginary[k] = pairs[np.uint64(2 * k)], pairs[np.uint64(2 * k + 1)], 0, 0
+            for partition in range(0, partitions, 2):  # two at a time halve the loads and stores of the sums
+                a, b, c, d = (
+                    ring[slot - partition, 0],
+                    ring[slot - partition, 1],
+                    taps[partition, 0],
+                    taps[partition, 1],
+                )
+                other = partition + 1
+                e, f, g, h = ring[slot - other, 0], ring[slot - other, 1], taps[other, 0], taps[other, 1]
+                for k in range(bins):
+                    x = a[k] * c[k] - b[k] * d[k] + e[k] * g[k] - f[k] * h[k]
+                    y = a[k] * d[k] + b[k] * c[k] + e[k] * h[k] + f[k] * g[k]
+                    real[k], imaginary[k] = real[k] + x, imaginary[k] + y
+            for k in range(bins):
+                pairs[np.uint64(2 * k)], pairs[np.uint64(2 * k + 1)] = real[k], imaginary[k]

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from asrdata.augment.acoustics import Acoustics
-from asrdata.augment.augment import Augment, Masks, apply_transforms, perturbed_length, stretch
+from asrdata.augment.augment import Augment, Masks, apply_transforms, stretch
 from asrdata.augment.effects import change_speed
 from asrdata.batching.plan import Request
 from asrdata.errors import DataError
@@ -123,17 +123,17 @@ class SpeechSource(Source[SpeechSplit]):
     def _wave(
         self, request: Request, index: int, rng: np.random.Generator | None, is_packed: bool
     ) -> tuple[np.ndarray, list[str]]:
-        rate, speed = self.features.sample_rate, request.speeds[index]
+        rate, speed = self.features.sample_rate, 1 if self.stretches else request.speeds[index]
         number, row = self.rows.position(request.rows[index])
         wave = self.readers[number].read(row)
         clean_length, drawn = len(wave), list[str]()
         if is_packed:  # a declared duration may be rounded down, and the row was filled by those
             wave = wave[: round(self.rows.splits[number].manifest.durations[row] * rate)]
-        if speed != 1 and not self.stretches:
-            wave = change_speed(wave, speed)[: perturbed_length(np.array(len(wave)), speed)]
         if self.acoustics:  # evaluation is degraded in the same way for every model, whatever its seed
             when = (self.seed, request.epoch, request.copies[index]) if self.training else ("evaluation",)
-            wave, drawn = self.acoustics.apply(wave, clean_length, self.rows.id(request.rows[index]), *when)
+            wave, drawn = self.acoustics.apply(wave, speed, clean_length, self.rows.id(request.rows[index]), *when)
+        else:
+            wave = change_speed(wave, speed)
         return apply_transforms(self.augment.waveform_transforms, wave, rng) if rng else wave, drawn
 
     def _from_wave(self, item: Loaded) -> Loaded:
