@@ -13,6 +13,8 @@ from asrdata.corpora import ManifestFiles
 from asrdata.corpora.lists.records import RecordReader
 from asrdata.corpora.shards import Parquet
 from asrdata.errors import DataError
+from asrdata.formats.json_records import read_json_records
+from asrdata.formats.lines import read_json_lines
 from asrdata.manifest.listing import Listing
 from asrdata.manifest.scan import scan
 
@@ -127,3 +129,25 @@ def test_a_column_that_starts_late_is_kept_and_empty_ones_take_no_room(tmp_path)
         2.5,
     ]
     assert sum(file.stat().st_size for file in manifest.table.files()) - len(manifest.paths.values) < 9000 * 70
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_lines_that_are_parsed_together_read_as_each_does_alone(tmp_path, monkeypatch, seed):
+    monkeypatch.setattr("asrdata.formats.json_records._BLOCK_LINES", 3)
+    # Some are sound only once they are joined, and together may even have one object for each line.
+    odd = [
+        '{"a": 1},{"a": 2}',
+        '{"a": [{"b": 1}',
+        '{"b": 2}]}',
+        '{"a": "x}',
+        '{y"}',
+        '{"a": "\\ud800"}',
+        "",
+        " {}",
+        "7",
+    ]
+    runs = [['{"a": "}\\n,{"}'], [odd[0], *odd[1:3]], [odd[0], *odd[3:5]], *([line] for line in odd)]
+    chosen = random.Random(seed).choices(runs, [20] + [1] * (len(runs) - 1), k=600)
+    (path := tmp_path / "a.jsonl").write_text("\n".join(["{}", "{}", *(line for run in chosen for line in run)]))
+    together = [(position, str(record)) for position, record in read_json_records(path, lambda _: True)]
+    assert together == [(f":{number}", str(record)) for number, record in read_json_lines(path)]

@@ -1,15 +1,18 @@
 """Lists of records in JSON: one to a line, or a whole file in any of the shapes that other tools write."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any
 
+from asrdata.core.parallel import chunks
 from asrdata.errors import DataError
-from asrdata.formats.lines import half_character, raw_lines, read_json_lines
+from asrdata.formats.lines import half_character, json_lines, raw_lines
 
 MAX_DOCUMENT_CHARACTERS = 500_000_000
+_BLOCK_LINES = 500
 _Records = Iterator[tuple[str, Mapping[str, Any] | DataError]]
 IsRecord = Callable[[Mapping[str, Any]], bool]
 
@@ -20,16 +23,45 @@ def first_lines(path: str | Path) -> list[str]:
 
 
 def read_json_records(path: str | Path, is_record: IsRecord) -> _Records:
-    """Yield where each record is, such as `:12`, `[3]` or `[an_id]`, with the record or what is wrong with it.
+    """Return where each record is, such as `:12`, `[3]` or `[an_id]`, with the record or what is wrong with it.
 
     `is_record` tells a record from an object that holds records. A record that was a key's value gets that key
     as its `id`, unless it has one.
     """
     first, *second = first_lines(path) or [""]
     if first.startswith("[") or first.endswith(("{", "[", ",", ":")) or (first.startswith("{") and not second):
-        values = _documents(path)
-    else:
-        values = read_json_lines(path)
+        return _records(_documents(path), path, is_record)
+
+    def block(start: int, lines: list[str]) -> _Records:
+        if flat := _flat_objects(lines):
+            return zip([f":{number}" for number in range(start, start + len(flat))], flat, strict=True)
+        numbered = ((number, text) for number, line in enumerate(lines, start) if (text := line.strip()))
+        return _records(json_lines(numbered, path), path, is_record)
+
+    return chain.from_iterable(map(block, count(1, _BLOCK_LINES), chunks(raw_lines(path), _BLOCK_LINES)))
+
+
+def are_flat(records: Iterable[Any]) -> bool:
+    """Whether all are objects, and none holds an object or an array."""
+    try:
+        return {dict, list}.isdisjoint(map(type, chain.from_iterable(map(dict.values, records))))
+    except TypeError:
+        return False
+
+
+def _flat_objects(lines: list[str]) -> list[dict[str, Any]] | None:
+    """Parse the lines in one call, which is much faster, if each is one flat object.
+
+    No string holds a line's end, so each brace that comes before one closes an object.
+    """
+    text = f"[{','.join(lines)}]"
+    if text.count("}\n,{") == len(lines) - 1 and "\\ud" not in text and "\\uD" not in text and lines[0].count("{") == 1:
+        with suppress(ValueError, RecursionError):
+            return found if len(found := json.loads(text)) == len(lines) and are_flat(found) else None
+    return None
+
+
+def _records(values: Iterable[tuple[int, Any]], path: str | Path, is_record: IsRecord) -> _Records:
     for number, value in values:
         if isinstance(value, DataError) or (isinstance(value, dict) and is_record(value)):
             yield f":{number}", value
@@ -97,11 +129,11 @@ def _documents(path: str | Path) -> Iterator[tuple[int, Any]]:
         except (ValueError, RecursionError) as error:
             cause = getattr(error, "msg", "it is nested too deeply or holds too long a number")
             raise DataError(f"{path}:{getattr(error, 'lineno', number)}: the file is not JSON ({cause}).") from None
-        yield number, (half_character(value, f"{path}:{number}") if _is_flat(value) else None) or value
+        yield number, (half_character(value, f"{path}:{number}") if _has_text(value) else None) or value
         number += text.count("\n", start, position)
 
 
-def _is_flat(value: object) -> bool:
+def _has_text(value: object) -> bool:
     return isinstance(value, dict) and any(isinstance(cell, str) for cell in value.values())
 
 

@@ -5,7 +5,7 @@ import gzip
 import io
 import json
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -56,8 +56,12 @@ def read_keyed_lines(path: str | Path) -> Iterator[tuple[int, str, str]]:
 
 def read_json_lines(path: str | Path) -> Iterator[tuple[int, dict[str, Any] | DataError]]:
     """Yield each line's number with its object, or with what is wrong with it."""
+    return json_lines(read_lines(path), path)
+
+
+def json_lines(lines: Iterable[tuple[int, str]], path: str | Path) -> Iterator[tuple[int, dict[str, Any] | DataError]]:
     decode = json.JSONDecoder().raw_decode  # which takes half the time of `json.loads`
-    for number, line in read_lines(path):
+    for number, line in lines:
         try:
             record, end = decode(line)
         except (ValueError, RecursionError):

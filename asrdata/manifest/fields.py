@@ -83,7 +83,7 @@ class RowField:
 
     def column(self, values: Sequence[Any]) -> np.ndarray | Ragged:
         encode, empty = self.encode, self.empty
-        if None in values:
+        if not all(values) and None in values:  # the first test is the quicker
             values = [empty if value is None else encode(value) if encode else value for value in values]
         elif encode:
             values = list(map(encode, values))

@@ -1,15 +1,16 @@
 """The records of one list, whichever format it has."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from functools import cache
 from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
+from asrdata.core.parallel import chunks
 from asrdata.corpora.lists.columns import NAMES, ColumnOptions
-from asrdata.corpora.lists.nested import audio_path, is_flat, unnested
+from asrdata.corpora.lists.nested import are_plain, audio_path, unnested
 from asrdata.corpora.lists.records import Record
 from asrdata.errors import DataError, import_extra
 from asrdata.formats.delimited import MAX_LINES_ABOVE_HEADER, column_key, find_header, read_delimited
@@ -19,6 +20,7 @@ from asrdata.io import is_file, joined, name_of, open_binary, parent_of
 from asrdata.io.files import local_errors
 from asrdata.io.unpacking import arrow_errors
 
+_BLOCK_RECORDS = 500
 Records = Iterator[tuple[str, Record | DataError]]  # each after its position in the file, such as `:12`
 _FILE_NAME = re.compile(r"\b\w+_file_name\b")
 _FLEURS = ("id", "file", "raw_transcription", "transcription", "characters", "num_samples", "gender")
@@ -69,11 +71,14 @@ class ListFile:
         return {"audio", *self._options.chosen()} <= self._layout(columns).fields.keys()
 
     def _unnested(self, records: Records) -> Records:
-        for position, record in records:
-            if isinstance(record, DataError) or is_flat(record):
-                yield position, record
-            else:
-                yield from ((position, row) for row in unnested(record, self._layout(tuple(record)), self._options))
+        def rows(record: Record | DataError) -> Sequence[Record | DataError]:
+            if isinstance(record, DataError):
+                return [record]
+            return unnested(record, self._layout(tuple(record)), self._options)
+
+        for some in chunks(records, _BLOCK_RECORDS):
+            is_plain = are_plain([record for _, record in some])
+            yield from some if is_plain else ((position, row) for position, record in some for row in rows(record))
 
     def _is_record(self, value: Record) -> bool:
         audio = value.get(key := self._layout(tuple(value)).fields.get("audio", ""))

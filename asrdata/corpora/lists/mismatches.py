@@ -6,7 +6,7 @@ from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import islice, permutations, product
+from itertools import islice, permutations, product, repeat
 from typing import Any
 
 import numpy as np
@@ -264,10 +264,12 @@ def _readable(block: Block) -> Block:
 
 def _edges(block: Block) -> tuple[np.ndarray, np.ndarray]:
     """Hash a recording's start if a row begins there, and its end if the row is not bounded. Also return the rows."""
-    paths = map(os.path.normpath, block["audio"])
+    paths = block["audio"]
+    paths = repeat(os.path.normpath(paths[0]), len(block)) if len(set(paths)) == 1 else map(os.path.normpath, paths)
     sources = zip(paths, block["span"], block["member"], block["key"], block["channel"], strict=True)
     hashes = np.fromiter(map(hash, sources), np.int64)
-    offsets, durations = np.array(block["offset"], float), np.array(block["duration"], float)
+    absent = np.full(len(block), np.nan)
+    offsets, durations = (np.array(block.values.get(name, absent), float) for name in ("offset", "duration"))
     starts, ends = np.flatnonzero(np.nan_to_num(offsets) == 0), np.flatnonzero(np.isnan(offsets + durations))
     return np.concatenate([hashes[starts], ~hashes[ends]]), np.concatenate([starts, ends])
 

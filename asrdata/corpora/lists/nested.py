@@ -1,14 +1,16 @@
 """Cells that hold objects. An inner field is named with dots, as in `meta.start`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import repeat
+from operator import contains
 from typing import Any
 
 from asrdata.corpora.lists.columns import NAMES, TIME_FIELDS, ColumnOptions, Layout
 from asrdata.formats.delimited import column_key
+from asrdata.formats.json_records import are_flat
 from asrdata.manifest.words import WORDS, literal
 
 _MAX_DEPTH = 4
-_CONTAINERS = {dict, list}
 _SELECTING = {name for field in (*TIME_FIELDS, "channel") for name in NAMES[field]}
 _DESCRIBING = {"file", "path", "file_name", "bytes", "array", "sampling_rate", "sample_rate"}
 _SPOKEN = {*NAMES["text"], "word", "token", "symbol", "phone", "phoneme", "char"}
@@ -40,9 +42,9 @@ def audio_path(audio: Mapping[str, Any]) -> Any:
     return next((audio[key] for key in ("file", "path", "file_name") if key in audio), None)
 
 
-def is_flat(record: Mapping[str, Any]) -> bool:
+def are_plain(records: Sequence[Any]) -> bool:
     """A quick test for most records that `unnested` leaves as they are."""
-    return "length" not in record and _CONTAINERS.isdisjoint(map(type, record.values()))
+    return are_flat(records) and not any(map(contains, records, repeat("length")))
 
 
 def unnested(record: Mapping[str, Any], layout: Layout, options: ColumnOptions) -> list[Mapping[str, Any]]:
