@@ -5,7 +5,7 @@ import multiprocessing
 import os
 import pickle
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
@@ -36,6 +36,19 @@ class LocalEngine(Engine):
 
     def _run(self, stage: Stage[Any], report: Report) -> None:
         gpus = (stage.model and self.devices) or []
+        count, cores, method = self._workers(stage, gpus)
+        if method is None:
+            with limited_to(cores):
+                stage.work(stage.chunks, report)
+            return
+        # A forked worker has the work already, and so it need not pickle.
+        work = (lambda: stage.work) if method == "fork" else partial(pickle.loads, pickle.dumps(stage.work))
+        devices = islice(cycle(gpus or ["cpu"]), count)
+        servers = [partial(serve, scope=self.scope, cores=cores, device=device) for device in devices]
+        _run_in(stage.on_gpus() if gpus else stage, [_Process(method, work, server) for server in servers], report)
+
+    def _workers(self, stage: Stage[Any], gpus: Sequence[str]) -> tuple[int, int, str | None]:
+        """Return their number, the cores of each, and their start method, which is None for this process alone."""
         has_fixed_threads = bool(stage.model and not gpus and not stage.model.takes_any_threads)
         asked = self.workers or self._worthwhile(stage, len(gpus))
         count = min(asked, len(stage.chunks))
@@ -46,15 +59,8 @@ class LocalEngine(Engine):
         # Neither CUDA nor a model's threads survive a fork.
         forks = can_fork() and not (stage.model and (gpus or cores > 1 or not (self.workers or has_fixed_threads)))
         if asked == 1 or not (forks or (stage.model and _can_spawn())):
-            with limited_to(cores if has_fixed_threads else cores * count):
-                stage.work(stage.chunks, report)
-            return
-        # A forked worker has the work already, and so it need not pickle.
-        work = (lambda: stage.work) if forks else partial(pickle.loads, pickle.dumps(stage.work))
-        devices = islice(cycle(gpus or ["cpu"]), count)
-        servers = [partial(serve, scope=self.scope, cores=cores, device=device) for device in devices]
-        processes = [_Process("fork" if forks else "spawn", work, server) for server in servers]
-        _run_in(stage.on_gpus() if gpus else stage, processes, report)
+            return 1, cores if has_fixed_threads else cores * count, None
+        return count, cores, "fork" if forks else "spawn"
 
     def _worthwhile(self, stage: Stage[Any], gpus: int) -> int:
         most, worth = available_cores(), 1 if stage.unit else _WORTH_A_WORKER

@@ -58,6 +58,7 @@ class RayEngine(Engine):
         if not self._nodes():
             log.warning("The Ray cluster has no CPU, so the job waits for a node.")
         sent = ray.put(_Sent.of(stage.work, shared, by_value=bool(self.address)))
+        scope = ray.put(self.scope)  # once, as it may hold a signature for every row
         task = ray.remote(max_retries=TRIES, **needs)(_task)
         actors = ray.remote(max_restarts=-1, max_task_retries=TRIES, runtime_env=_NEW_PROCESS, **needs)(_ModelWorker)
         backlog = Backlog(stage.on_gpus() if "num_gpus" in needs else stage, lambda: slots)
@@ -65,7 +66,7 @@ class RayEngine(Engine):
 
         def give(actor: Any, bundle: range) -> None:
             chunks, call = [stage.chunks[number] for number in bundle], task if actor is None else actor.run
-            running[call.remote(sent, chunks, self.scope, needs)] = actor, bundle
+            running[call.remote(sent, chunks, scope, needs)] = actor, bundle
 
         def stop(call: Any) -> None:
             actor, _ = running.pop(call)
