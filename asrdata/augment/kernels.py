@@ -106,10 +106,10 @@ def _in_bands(spectra: np.ndarray, gains: np.ndarray) -> np.ndarray:
     for band in range(len(bands)):
         scales = gains[2 * _BAND * band :][: 2 * _BAND]
         for row in range(len(spectra)):
-            pairs, a, b = spectra[row, 2 * _BAND * band :], bands[band, row, 0], bands[band, row, 1]
+            pairs, re, im = spectra[row, 2 * _BAND * band :], bands[band, row, 0], bands[band, row, 1]
             for k in range(len(scales) // 2):
                 even, odd = np.uint64(2 * k), np.uint64(2 * k + 1)
-                a[k], b[k] = pairs[even] * scales[even], pairs[odd] * scales[odd]
+                re[k], im[k] = pairs[even] * scales[even], pairs[odd] * scales[odd]
     return bands
 
 
@@ -125,21 +125,18 @@ def _filter(spectra: np.ndarray, values: int, first: int, filters: np.ndarray, r
         taps, ring = filters[band], recent[band]
         for block in range(first, first + len(spectra)):
             pairs, slot = spectra[block - first, 2 * _BAND * band : values][: 2 * _BAND], block % partitions
-            bins, a, b = len(pairs) // 2, ring[slot, 0], ring[slot, 1]
+            bins, new_re, new_im = len(pairs) // 2, ring[slot, 0], ring[slot, 1]
             for k in range(bins):
-                a[k], b[k], real[k], imaginary[k] = pairs[np.uint64(2 * k)], pairs[np.uint64(2 * k + 1)], 0, 0
-            for partition in range(0, partitions, 2):  # two at a time halve the loads and stores of the sums
-                a, b, c, d = (
-                    ring[slot - partition, 0],
-                    ring[slot - partition, 1],
-                    taps[partition, 0],
-                    taps[partition, 1],
-                )
-                other = partition + 1
-                e, f, g, h = ring[slot - other, 0], ring[slot - other, 1], taps[other, 0], taps[other, 1]
+                new_re[k], new_im[k] = pairs[np.uint64(2 * k)], pairs[np.uint64(2 * k + 1)]
+                real[k] = imaginary[k] = 0
+            # Two partitions at a time halve the loads and stores of the sums: x * h + y * g.
+            for one in range(0, partitions, 2):
+                x_re, x_im, h_re, h_im = ring[slot - one, 0], ring[slot - one, 1], taps[one, 0], taps[one, 1]
+                two = one + 1
+                y_re, y_im, g_re, g_im = ring[slot - two, 0], ring[slot - two, 1], taps[two, 0], taps[two, 1]
                 for k in range(bins):
-                    x = a[k] * c[k] - b[k] * d[k] + e[k] * g[k] - f[k] * h[k]
-                    y = a[k] * d[k] + b[k] * c[k] + e[k] * h[k] + f[k] * g[k]
-                    real[k], imaginary[k] = real[k] + x, imaginary[k] + y
+                    sum_re = x_re[k] * h_re[k] - x_im[k] * h_im[k] + y_re[k] * g_re[k] - y_im[k] * g_im[k]
+                    sum_im = x_re[k] * h_im[k] + x_im[k] * h_re[k] + y_re[k] * g_im[k] + y_im[k] * g_re[k]
+                    real[k], imaginary[k] = real[k] + sum_re, imaginary[k] + sum_im
             for k in range(bins):
                 pairs[np.uint64(2 * k)], pairs[np.uint64(2 * k + 1)] = real[k], imaginary[k]
