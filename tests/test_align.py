@@ -81,7 +81,9 @@ def test_corrected_segments_reach_the_files_until_their_ids_mean_other_audio(ali
     assert (tmp_path / "out/txt/talk.txt").read_text().split() == f"As it was said. {THREE}".split()
     assert "As it was said." in (tmp_path / "out/srt/talk.srt").read_text()
     with pytest.raises(DataError, match="made for other audio"):
-        align({"talk.txt": f"{TWO} {THREE}"}, fixes)
+        align({"talk.txt": f"{TWO} {THREE}"}, fixes, "task.format=txt")
+    assert [row["text"] for row in read_jsonl(tmp_path / "out/segments.jsonl")] == [TWO, THREE]
+    assert not (tmp_path / "out/txt/talk.txt").exists() and align({}, fixes)["utterances"] == 2
 
 
 def test_a_folder_becomes_a_manifest_and_a_page(align, tmp_path):

@@ -12,8 +12,10 @@ from hypothesis import strategies as st
 import asrdata
 from asrdata import DataError
 from asrdata.errors import ResumeError
+from asrdata.formats.segments import Segment
 from asrdata.manifest.corrections import AudioIdentity, CorrectionFile
 from asrdata.runtime.job import Failed
+from asrdata.transcribing.writing.rows import apply_corrections
 from helpers import ROOT, job, load_files, read_jsonl, write_jsonl, write_manifest
 
 
@@ -42,6 +44,13 @@ def recorded(folder, path, **texts):
         audio = AudioIdentity.of_row(manifest, list(manifest.ids.texts()).index(name))
         CorrectionFile(fixes).append(name, text, text is None, audio)
     return f"corpus.corrections={fixes}"
+
+
+def test_a_typed_line_also_fits_a_tasks_copy_of_the_rows_audio(train, tmp_path):
+    data = load_files(train, typed(tmp_path, {"id": "a0", "text": "new"}))
+    assert texts_of(data.train_dataloader())["a0"] == "new"
+    row, segment = {"id": "a0", "audio_filepath": "audio/copy.flac"}, Segment(text="heard", start=0, end=1)
+    assert apply_corrections([row], [segment], data.pipeline.opener.corrector)[0].text == "new"
 
 
 def test_the_last_line_counts_and_the_tokenizer_and_a_resume_notice(train, tmp_path):

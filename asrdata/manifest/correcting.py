@@ -81,8 +81,10 @@ class Corrector:
         return row
 
     def line_for_output(self, row: Utterance) -> Correction | None:
-        """Return the line that counts for a row that a task has made."""
-        return self._line("", row.id, AudioIdentity.of_utterance(row), row.text) if row.id in self.file.by_id else None
+        """Return the line that counts for a row that a task has made, which may have the id of one of the corpus's."""
+        if row.id not in self.file.by_id:
+            return None
+        return replace(self, _applied={})._line("", row.id, AudioIdentity.of_utterance(row), row.text)
 
     def summary(self) -> str:
         """Say what became of the lines, in the splits that are open."""

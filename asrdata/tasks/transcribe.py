@@ -21,7 +21,7 @@ from asrdata.transcribing.recognizer import Recognizer
 from asrdata.transcribing.transcription import Transcription
 from asrdata.transcribing.writing.corrections import check_mergeable, recording_of, write_keeping_corrections
 from asrdata.transcribing.writing.files import check_formats, write_formats
-from asrdata.transcribing.writing.rows import SegmentRows, as_reviewed, segment_of
+from asrdata.transcribing.writing.rows import SegmentRows, apply_corrections, segment_of
 
 log = logging.getLogger(__name__)
 
@@ -114,5 +114,5 @@ def _recordings(
                     raise DataError(
                         f"{path}: a row of {recording} has an offset, duration or words without numbers."
                     ) from None
-                segments += as_reviewed(rows, written, corrector)
+                segments += apply_corrections(rows, written, corrector)
             yield recording, segments, end

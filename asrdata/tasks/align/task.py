@@ -26,7 +26,7 @@ from asrdata.tasks.review.command import offer_manifest
 from asrdata.transcribing.recognizer import Recognizer
 from asrdata.transcribing.transcription import Transcription
 from asrdata.transcribing.writing.files import check_formats, write_formats
-from asrdata.transcribing.writing.rows import SegmentRows, as_reviewed
+from asrdata.transcribing.writing.rows import SegmentRows, apply_corrections
 
 log = logging.getLogger(__name__)
 
@@ -72,6 +72,7 @@ class Align:
         maker = SegmentRows(splits, job.folder / "audio", recognizer.pipeline.cache)
         page, totals, formats = Page(self.shown), Counter[str](), check_formats(self.format)
         unaligned, subtitles, cues = list[str](), dict[str, Any](), list[Cue]()
+        corrector, stale = recognizer.pipeline.opener.corrector if formats else None, list[DataError]()
 
         def aligned(file: BinaryIO) -> Iterator[tuple[str, Sequence[Segment], float]]:
             """Write each recording's rows, and yield it for the other formats."""
@@ -90,7 +91,10 @@ class Align:
                     row.pop(TRANSCRIPT_COLUMN, None)
                     file.write(json.dumps(row, ensure_ascii=False).encode(errors="backslashreplace") + b"\n")
                 cues[:] = one.cues
-                yield one.name, as_reviewed(rows, segments, recognizer.pipeline.opener.corrector), one.end
+                try:
+                    yield one.name, apply_corrections(rows, segments, corrector), one.end
+                except DataError as error:  # raised once the manifest is there, as its rows must be reviewed again
+                    stale[:] = stale or [error]
 
         def rendered(format: str, name: str, segments: Sequence[Segment], end: float) -> str:
             return (
@@ -120,6 +124,8 @@ class Align:
             )
         _summarise(result, job.folder / _PAGE)
         offer_manifest(job, path)
+        if stale:
+            raise stale[0]
         return result
 
 

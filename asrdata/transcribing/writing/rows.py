@@ -109,7 +109,7 @@ def segment_of(row: Mapping[str, Any], recording: str) -> Segment:
     )
 
 
-def as_reviewed(
+def apply_corrections(
     rows: Sequence[Mapping[str, Any]], segments: Sequence[Segment], corrector: Corrector | None
 ) -> list[Segment]:
     """Return the rows' segments as `corpus.corrections` has them: with their new texts, and without the excluded."""
@@ -118,8 +118,8 @@ def as_reviewed(
     kept = []
     for row, segment in zip(rows, segments, strict=True):
         path, span = split_span(str(row.get("audio_filepath") or ""))
-        place = {"offset": segment.start, "duration": segment.end - segment.start, "channel": row.get("channel")}
-        utterance = Utterance(id=str(row["id"]), audio=path, span=span, text=segment.text, **place)
+        times = {"offset": segment.start, "duration": segment.end - segment.start, "channel": row.get("channel")}
+        utterance = Utterance(id=str(row["id"]), audio=path, span=span, text=segment.text, **times)
         line = corrector.line_for_output(utterance)
         if not (line and line.exclude):
             kept.append(replace(segment, text=line.text) if line and line.text is not None else segment)
