@@ -120,7 +120,7 @@ def _encode(
                 rows.append(tokenizer.encode(text) if isinstance(text, str) else text.tolist())
         except DataError as error:
             raise DataError(f"Text {number} of {name}: {error}") from None
-    tokens = Ragged.from_lists(rows, "u2" if tokenizer.vocab_size <= 1 << 16 else "i4")
+    tokens = Ragged.from_lists(rows, np.min_scalar_type(tokenizer.vocab_size - 1).str)
     columns: dict[str, np.ndarray | Ragged] = {
         "tokens": tokens,
         "ctc_frames": ctc_frames(tokens, tokenizer.eos_id),
