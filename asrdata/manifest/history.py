@@ -7,7 +7,8 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
+from itertools import repeat
 from pathlib import Path
 from typing import Self
 
@@ -39,6 +40,7 @@ SPAN = np.dtype(
 _COPY_KEYS = ("sample", "contents")
 _SAMPLED_BYTES, _TELLING_LETTERS = 4096, 20
 _NOT_LETTERS = re.compile(r"\W+")
+_NOT_ASCII_LETTERS = bytes(code for code in range(128) if _NOT_LETTERS.match(chr(code)))
 _SAME_SPAN = 0.95  # of the longer of two
 _NO_SPANS = np.empty(0, SPAN)
 
@@ -113,8 +115,9 @@ class History:
         return roles
 
     def followed_by(self, later: "History") -> "History":
-        earlier = self.trained[~np.isin(_keys(self.trained), _keys(later.trained))]
-        trained, held_out = np.concatenate([earlier, later.trained]), later.held_out or self.held_out
+        trained, held_out = later.trained, later.held_out or self.held_out
+        if len(self.trained):
+            trained = np.concatenate([self.trained[~np.isin(_keys(self.trained), _keys(trained))], trained])
         return History(trained, held_out, self.lists | later.lists, self.corpus or later.corpus)
 
     @cached_property
@@ -169,22 +172,23 @@ def _matches(spans: np.ndarray, known: np.ndarray) -> np.ndarray:
 
 def _spans(manifest: Manifest) -> Iterator[tuple[int, int, int, float, float, int, int]]:
     real_folder = lru_cache(4096)(os.path.realpath)
+
+    @lru_cache(1)  # as a shard's rows follow each other
+    def resolved(path: str, is_command: bool) -> str:
+        if is_url(path):
+            return bare(path) if _is_named_by_path(path) else path
+        if os.path.islink(path):  # noqa: PTH114 (pathlib is slow, and this may run for each row)
+            return os.path.realpath(path)
+        folder, _, file = path.rpartition(os.sep)
+        return path if is_command else f"{real_folder(folder)}{os.sep}{file}"
+
     starts = np.nan_to_num(manifest.offsets)
     lengths = manifest.frames if manifest.holds_features else manifest.durations
     texts = (getattr(manifest, name).texts() for name in ("paths", "keys", "ids", "texts", "speakers"))
-    samples = map_threads(partial(_sample, manifest), range(len(manifest)), "Identifying recordings", 256)
-    for row, (path, key, name, text, speaker, sample) in enumerate(zip(*texts, samples, strict=True)):
-        if is_url(path):
-            path = bare(path) if _is_named_by_path(path) else path
-        elif os.path.islink(path):  # noqa: PTH114 (pathlib is slow, and this runs for each row)
-            path = os.path.realpath(path)
-        elif not manifest.commands[row]:
-            folder, _, file = path.rpartition(os.sep)
-            path = f"{real_folder(folder)}{os.sep}{file}"
-        is_inside = manifest.span_sizes.item(row) >= 0
+    for row, (path, key, name, text, speaker, sample) in enumerate(zip(*texts, _samples(manifest), strict=True)):
+        path, is_inside = resolved(path, manifest.commands.item(row)), manifest.span_sizes.item(row) >= 0
         inside = f"{manifest.span_starts.item(row)} {manifest.chunk_starts.item(row)}" if is_inside else ""
-        start, length = starts.item(row), lengths.item(row)
-        letters = _NOT_LETTERS.sub("", text.casefold())
+        start, length, letters = starts.item(row), lengths.item(row), _letters(text)
         yield (
             hash_text(f"{path}\0{key}\0{inside}"),
             hash_text(f"{name.rpartition('/')[2]}\0{sample}\0{start:.2f}\0{letters}") if sample else 0,
@@ -196,9 +200,24 @@ def _spans(manifest: Manifest) -> Iterator[tuple[int, int, int, float, float, in
         )
 
 
-def _sample(manifest: Manifest, row: int) -> str:
-    is_readable = not (manifest.holds_features or manifest.is_chunked)
-    return middle_digest(manifest.location(row), manifest.channels.item(row)) if is_readable else ""
+def _letters(text: str) -> str:
+    """The first way takes a tenth of the time.
+
+    >>> _letters("It's no_1, is it?"), _letters("Ça va, Straße?")
+    ('itsno_1isit', 'çavastrasse')
+    """
+    if text.isascii():
+        return text.lower().encode().translate(None, _NOT_ASCII_LETTERS).decode()
+    return _NOT_LETTERS.sub("", text.casefold())
+
+
+def _samples(manifest: Manifest) -> Iterator[str]:
+    def sample(row: int) -> str:
+        return middle_digest(manifest.location(row), manifest.channels.item(row))
+
+    if manifest.holds_features or manifest.is_chunked:
+        return repeat("", len(manifest))
+    return map_threads(sample, range(len(manifest)), "Identifying recordings", 256)
 
 
 def middle_digest(location: Location, *more: object) -> str:
