@@ -305,6 +305,7 @@ def test_a_ray_that_we_start_is_private_and_redoes_what_is_lost(tmp_path):
     assert len(opened := lines(tmp_path / "lost/opened")) == len(set(opened)) <= 3 and lines(tmp_path / "lost/deaths")
     assert {one.partition("@")[2] for one in opened} <= {"5", "7"}
     assert {device for *_, device in seen["squares"].values()} == {"cuda:0"}
+    assert seen["given up"] == [0] and len(lines(tmp_path / "given up/deaths")) == 2
     assert seen["bad"] == "3.wav is junk." and len(lines(tmp_path / "bad/refusals")) == 1
     assert "died each time that it was given 0.wav" in seen["fatal"] and "Looking at 3.wav" in seen["output"]
     assert seen["listening"] and set(seen["listening"]) <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}

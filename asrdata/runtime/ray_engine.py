@@ -86,9 +86,11 @@ class RayEngine(Engine):
                     except ray.exceptions.RayTaskError:
                         raise
                     except ray.exceptions.RayError as error:  # Ray has given up
-                        if not bundle:
+                        # It spends an actor's retries on a lost node, before it has noticed that the node is lost.
+                        if bundle:
+                            backlog.lose(bundle, tries=1) if actor is None else backlog.lose(bundle)
+                        elif not isinstance(error, ray.exceptions.ActorUnavailableError):
                             raise AsrDataError(f"{stage.description}: a worker cannot start. {error}") from None
-                        backlog.lose(bundle, tries=1)
                         stop(finished)
                         continue
                     for done in received(messages):

@@ -53,6 +53,8 @@ def private():
     with patch("ray.util.get_node_ip_address", lambda: "192.0.2.1"):
         changed += [error_of(lambda: squares(engine, "changed"))]
     seen = {"squares": squares(engine, "lost", fatal=7, model=ModelNeeds(1000, False))}
+    with patch("asrdata.runtime.ray_engine.TRIES", 0):  # as when Ray has spent its retries on a lost node
+        seen["given up"] = list(squares(engine, "given up", count=1, fatal=0, model=ModelNeeds(1000, False)))
     seen["bad"] = error_of(lambda: squares(engine, "bad", bad=3))
     seen["fatal"] = error_of(lambda: squares(engine, "fatal", count=1, fatal=0, always=True))
     seen["listening"] = sorted({one.laddr.ip for one in psutil.net_connections("inet") if one.status == "LISTEN"})
