@@ -113,10 +113,11 @@ def growth(files: list[Path]) -> None:
         masks = rng.integers(1 << BITS, size=(times, 1), dtype=np.uint32)
         corpus = Ragged((base.values ^ masks).ravel(), np.cumsum([0, *np.tile(base.lengths(), times)]))
         start = time.process_time()
-        pairs = len(list(find_copies(corpus, np.arange(len(corpus)), 1 << 32)))
+        found = find_copies(corpus, np.arange(len(corpus)), 1 << 32)
+        pairs = sum((copy.row - copy.other) % len(base) != 0 for copy in found)  # two masks may be nearly the same
         searched = time.process_time() - start
         rows.append([round(hours * times), pairs, searched, searched + each * times])
-    show("Growth, in CPU seconds", rows, ["Hours", "Pairs", "Search", "With the fingerprints, extrapolated"])
+    show("Growth, in CPU seconds", rows, ["Hours", "False pairs", "Search", "With the fingerprints, extrapolated"])
 
 
 if __name__ == "__main__":
