@@ -1,6 +1,5 @@
 """Running one job, and the records that it leaves in its folder."""
 
-import atexit
 import gc
 import json
 import os
@@ -103,9 +102,8 @@ def global_rank() -> int:
 
 
 def calm_garbage_collector() -> None:
-    """For a process of our own. Python's defaults walk all of torch many times on import, and again on exit."""
+    """For a process of our own. Python's defaults walk all of torch many times on import."""
     gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
 
 
 def run_job(job: Job) -> float | None:
