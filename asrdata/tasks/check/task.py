@@ -51,7 +51,7 @@ class Check:
         exclude = job.folder / "exclude.txt"
         pipeline.splits.exclusions.write(exclude, *_to_exclude(errors, rows, pipeline.splits))
         counts = {"utterances": len(rows), "errors": len(errors), "warnings": len(problems) - len(errors)}
-        log.info("Checked %(utterances)d utterances: %(errors)d errors, %(warnings)d warnings.", counts)
+        log.info("Checked %(utterances)d utterances: %(errors)d error(s), %(warnings)d warning(s).", counts)
         result = {"objective": len(errors), **counts, "problems": [asdict(problem) for problem in problems]}
         if any(problem.id for problem in problems):
             offer_scores(job, job.folder / "result.json")

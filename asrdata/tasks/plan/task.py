@@ -59,6 +59,7 @@ class MakePlans:
         result = _over_epochs(figures) | _over_epochs(repeats) | {"world_size": self.world_size, "epochs": self.epochs}
         result["windowed"] = pipeline.states.windowed
         shown = {
+            "epochs": f"{self.epochs:,}, over which these are taken",
             "steps": f"{result['steps']:,} per epoch",
             "padding": f"{result['padding']:.2%}",
             "step efficiency": f"{result['step_efficiency']:.2%}",
