@@ -71,19 +71,22 @@ def test_a_corrected_text_is_aligned_in_place_of_its_file(align, tmp_path):
     assert [row["text"] for row in read_jsonl(tmp_path / "out/segments.jsonl")] == [ONE, TWO, THREE]
 
 
-def test_corrected_segments_reach_the_files_until_their_ids_mean_other_audio(align, tmp_path):
+@pytest.mark.parametrize("how", ["made", "typed"])
+def test_corrected_segments_reach_the_files_until_their_ids_mean_other_audio(align, tmp_path, capsys, how):
     align({"talk.txt": f"{ONE} {TWO} {THREE}"})
     first = read_jsonl(tmp_path / "out/segments.jsonl")[0]
-    audio = {"file": "talk.wav", "offset": first["offset"], "duration": first["duration"]}
-    lines = [{"id": "talk-0001", "text": "As it was said.", "audio": audio}, {"id": "talk-0002", "exclude": True}]
+    audio = {"audio": {"file": "talk.wav", "offset": first["offset"], "duration": first["duration"]}}
+    lines = [{"id": "talk-0001", "text": "As it was said."} | (audio if how == "made" else {})]
+    lines += [{"id": "talk-0003", "exclude": True}, {"id": "talk-002", "exclude": True}]
     fixes = f"corpus.corrections={write_jsonl(tmp_path / 'fixes.jsonl', lines)}"
     align({}, fixes, "task.format=[txt,srt]")
-    assert (tmp_path / "out/txt/talk.txt").read_text().split() == f"As it was said. {THREE}".split()
+    assert (tmp_path / "out/txt/talk.txt").read_text().split() == f"As it was said. {TWO}".split()
     assert "As it was said." in (tmp_path / "out/srt/talk.srt").read_text()
-    with pytest.raises(DataError, match="made for other audio"):
+    assert "1 corrected, 0 confirmed, 1 excluded; 1 are for no row" in capsys.readouterr().out
+    with pytest.raises(DataError, match=f"fixes.jsonl:1 was {how} for other audio"):
         align({"talk.txt": f"{TWO} {THREE}"}, fixes, "task.format=txt")
     assert [row["text"] for row in read_jsonl(tmp_path / "out/segments.jsonl")] == [TWO, THREE]
-    assert not (tmp_path / "out/txt/talk.txt").exists() and align({}, fixes)["utterances"] == 2
+    assert (tmp_path / "out/txt/talk.txt").read_text().split() == f"{TWO} {THREE}".split()
 
 
 def test_a_folder_becomes_a_manifest_and_a_page(align, tmp_path):

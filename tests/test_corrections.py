@@ -15,7 +15,7 @@ from asrdata.errors import ResumeError
 from asrdata.formats.segments import Segment
 from asrdata.manifest.corrections import AudioIdentity, CorrectionFile
 from asrdata.runtime.job import Failed
-from asrdata.transcribing.writing.rows import apply_corrections
+from asrdata.transcribing.writing.reviewed import ReviewedOutput
 from helpers import ROOT, job, load_files, read_jsonl, write_jsonl, write_manifest
 
 
@@ -50,7 +50,8 @@ def test_a_typed_line_also_fits_a_tasks_copy_of_the_rows_audio(train, tmp_path):
     data = load_files(train, typed(tmp_path, {"id": "a0", "text": "new"}))
     assert texts_of(data.train_dataloader())["a0"] == "new"
     row, segment = {"id": "a0", "audio_filepath": "audio/copy.flac"}, Segment(text="heard", start=0, end=1)
-    assert apply_corrections([row], [segment], data.pipeline.opener.corrector)[0].text == "new"
+    reviewed = ReviewedOutput(data.pipeline.opener.corrector, tmp_path / "transcripts.jsonl")
+    assert reviewed.apply([row], [segment])[0].text == "new"
 
 
 def test_the_last_line_counts_and_the_tokenizer_and_a_resume_notice(train, tmp_path):

@@ -80,11 +80,13 @@ class Corrector:
                 return replace(row, text=line.text, labels=())
         return row
 
-    def line_for_output(self, row: Utterance) -> Correction | None:
+    def line_for_output(self, name: str, audio: AudioIdentity, text: str | None) -> Correction | None:
         """Return the line that counts for a row that a task has made, which may have the id of one of the corpus's."""
-        if row.id not in self.file.by_id:
-            return None
-        return replace(self, _applied={})._line("", row.id, AudioIdentity.of_utterance(row), row.text)
+        apart = replace(self, _applied={})
+        line = apart._line("", name, audio, text)
+        for number, effect in apart._applied.items():
+            self._applied.setdefault(number, effect)
+        return line
 
     def summary(self) -> str:
         """Say what became of the lines, in the splits that are open."""

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,7 +12,6 @@ from typing import Any
 from asrdata.config.effects import IN_DECODING
 from asrdata.errors import DataError
 from asrdata.formats.segments import Segment
-from asrdata.manifest.correcting import Corrector
 from asrdata.pipelines.speech.rows import SpeechSplit
 from asrdata.runtime.job import Job
 from asrdata.runtime.recognition import PARTS, RecognitionJob, open_recordings
@@ -21,7 +20,8 @@ from asrdata.transcribing.recognizer import Recognizer
 from asrdata.transcribing.transcription import Transcription
 from asrdata.transcribing.writing.corrections import check_mergeable, recording_of, write_keeping_corrections
 from asrdata.transcribing.writing.files import check_formats, write_formats
-from asrdata.transcribing.writing.rows import SegmentRows, apply_corrections, segment_of
+from asrdata.transcribing.writing.reviewed import ReviewedOutput
+from asrdata.transcribing.writing.rows import SegmentRows, segment_of
 
 log = logging.getLogger(__name__)
 
@@ -66,6 +66,7 @@ class Transcribe:
                 segments = one.segments or [Segment(text="", start=one.start, end=one.end, confidence=0.0)]
                 yield from maker.rows(one.split, one.row, segments, one.is_cut, more)
 
+        reviewed = ReviewedOutput(corrector := recognizer.pipeline.opener.corrector, path)
         corrected = write_keeping_corrections(path, model_rows())
         result = {
             "model": recognizer.name,
@@ -81,9 +82,10 @@ class Transcribe:
             "The mean confidence is %(mean_confidence).2f.\nThe model-labelled manifest is %(transcripts)s",
             result,
         )
-        recordings = _recordings(path, ends, recognizer.pipeline.opener.corrector)
-        write_formats(job.folder, check_formats(self.format), recordings)
+        write_formats(job.folder, check_formats(self.format), recordings := _recordings(path, ends, reviewed))
+        deque(recordings if corrector else (), 0)  # without a format, they are still to be checked
         offer_manifest(job, path)
+        reviewed.finish()
         return result
 
 
@@ -93,7 +95,7 @@ def _claim(folder: Path) -> None:
 
 
 def _recordings(
-    path: Path, ends: dict[str, float], corrector: Corrector | None
+    path: Path, ends: dict[str, float], reviewed: ReviewedOutput
 ) -> Iterator[tuple[str, list[Segment], float]]:
     """Yield the segments as the manifest has them, so that corrections reach the subtitles."""
     runs, recording, position = defaultdict[str, list[range]](list), "", 0  # of bytes, as rows may have been moved
@@ -114,5 +116,5 @@ def _recordings(
                     raise DataError(
                         f"{path}: a row of {recording} has an offset, duration or words without numbers."
                     ) from None
-                segments += apply_corrections(rows, written, corrector)
+                segments += reviewed.apply(rows, written)
             yield recording, segments, end

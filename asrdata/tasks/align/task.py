@@ -26,7 +26,8 @@ from asrdata.tasks.review.command import offer_manifest
 from asrdata.transcribing.recognizer import Recognizer
 from asrdata.transcribing.transcription import Transcription
 from asrdata.transcribing.writing.files import check_formats, write_formats
-from asrdata.transcribing.writing.rows import SegmentRows, apply_corrections
+from asrdata.transcribing.writing.reviewed import ReviewedOutput
+from asrdata.transcribing.writing.rows import SegmentRows
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +73,7 @@ class Align:
         maker = SegmentRows(splits, job.folder / "audio", recognizer.pipeline.cache)
         page, totals, formats = Page(self.shown), Counter[str](), check_formats(self.format)
         unaligned, subtitles, cues = list[str](), dict[str, Any](), list[Cue]()
-        corrector, stale = recognizer.pipeline.opener.corrector if formats else None, list[DataError]()
+        reviewed = ReviewedOutput(recognizer.pipeline.opener.corrector, job.folder / _MANIFEST)
 
         def aligned(file: BinaryIO) -> Iterator[tuple[str, Sequence[Segment], float]]:
             """Write each recording's rows, and yield it for the other formats."""
@@ -91,10 +92,7 @@ class Align:
                     row.pop(TRANSCRIPT_COLUMN, None)
                     file.write(json.dumps(row, ensure_ascii=False).encode(errors="backslashreplace") + b"\n")
                 cues[:] = one.cues
-                try:
-                    yield one.name, apply_corrections(rows, segments, corrector), one.end
-                except DataError as error:  # raised once the manifest is there, as its rows must be reviewed again
-                    stale[:] = stale or [error]
+                yield one.name, reviewed.apply(rows, segments), one.end
 
         def rendered(format: str, name: str, segments: Sequence[Segment], end: float) -> str:
             return (
@@ -124,8 +122,7 @@ class Align:
             )
         _summarise(result, job.folder / _PAGE)
         offer_manifest(job, path)
-        if stale:
-            raise stale[0]
+        reviewed.finish()
         return result
 
 

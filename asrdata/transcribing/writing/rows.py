@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +14,7 @@ from asrdata.core.outputs import output_file
 from asrdata.corpora.lists.columns import NAMES
 from asrdata.formats.delimited import column_key
 from asrdata.formats.segments import Segment, TimedWord
-from asrdata.io import Location, bare, read_bytes, split_span
-from asrdata.manifest.corpus import Utterance
-from asrdata.manifest.correcting import Corrector
+from asrdata.io import Location, bare, read_bytes
 from asrdata.manifest.freshness import file_stamps
 from asrdata.manifest.manifest import segment_ids
 from asrdata.pipelines.speech.rows import SpeechSplit
@@ -107,20 +104,3 @@ def segment_of(row: Mapping[str, Any], recording: str) -> Segment:
         speaker=str(row.get("speaker") or "").removeprefix(f"{recording} "),
         channel=None if row.get("channel") is None else int(row["channel"]),
     )
-
-
-def apply_corrections(
-    rows: Sequence[Mapping[str, Any]], segments: Sequence[Segment], corrector: Corrector | None
-) -> list[Segment]:
-    """Return the rows' segments as `corpus.corrections` has them: with their new texts, and without the excluded."""
-    if corrector is None:
-        return list(segments)
-    kept = []
-    for row, segment in zip(rows, segments, strict=True):
-        path, span = split_span(str(row.get("audio_filepath") or ""))
-        times = {"offset": segment.start, "duration": segment.end - segment.start, "channel": row.get("channel")}
-        utterance = Utterance(id=str(row["id"]), audio=path, span=span, text=segment.text, **times)
-        line = corrector.line_for_output(utterance)
-        if not (line and line.exclude):
-            kept.append(replace(segment, text=line.text) if line and line.text is not None else segment)
-    return kept
