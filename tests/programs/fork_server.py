@@ -30,6 +30,7 @@ def serve(address, modules):
     listener.bind(address)
     listener.listen(64)
     gc.disable()
+    sys.modules["triton"] = None  # at exit, it would report the frozen objects as leaks
     for name in modules:
         importlib.import_module(name)
     warm_up()

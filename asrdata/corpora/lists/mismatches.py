@@ -264,8 +264,8 @@ def _readable(block: Block) -> Block:
 
 def _edges(block: Block) -> tuple[np.ndarray, np.ndarray]:
     """Hash a recording's start if a row begins there, and its end if the row is not bounded. Also return the rows."""
-    paths = block["audio"]
-    paths = repeat(os.path.normpath(paths[0]), len(block)) if len(set(paths)) == 1 else map(os.path.normpath, paths)
+    audio = block["audio"]
+    paths = repeat(os.path.normpath(audio[0]), len(audio)) if len(set(audio)) == 1 else map(os.path.normpath, audio)
     sources = zip(paths, block["span"], block["member"], block["key"], block["channel"], strict=True)
     hashes = np.fromiter(map(hash, sources), np.int64)
     absent = np.full(len(block), np.nan)
