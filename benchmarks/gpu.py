@@ -57,8 +57,9 @@ def precision(overrides: list[str], most_wer: float) -> tuple[bool, str]:
 
 def budget_search(overrides: list[str], device: str) -> tuple[bool, str]:
     """The demo is repeated, and the model widened, so that memory is what ends the search on a GPU."""
-    large = ["corpus.weights=[200]", "recipe.width=1024", "recipe.layers=24", "trainer.max_steps=3", "corpus.dev=[]"]
-    result, _ = train(*large * (device == "cuda"), *overrides, "batching.max_batch_seconds=auto", "corpus.test=[]")
+    large = ["corpus.weights=[200]", "recipe.width=1024", "recipe.layers=24"]
+    short = ["trainer.max_steps=3", "corpus.dev=[]", "corpus.test=[]"]
+    result, _ = train(*large * (device == "cuda"), *overrides, *short, "batching.max_batch_seconds=auto")
     return result["final_step"] > 0, f"{result['max_batch_seconds']} s, then trained to step {result['final_step']}"
 
 
