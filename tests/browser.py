@@ -4,12 +4,12 @@ import base64
 import contextlib
 import json
 import os
-import select
 import shutil
 import signal
 import subprocess
 import tempfile
 import time
+from multiprocessing.connection import wait
 
 PROGRAM = next(filter(None, map(shutil.which, ["chromium-headless-shell", "chromium", "google-chrome"])), None)
 _FLAGS = [
@@ -52,7 +52,7 @@ class Chromium:
 
     def _next(self):
         while b"\0" not in self.unread:
-            assert select.select([self.process.stdout], [], [], _TIMEOUT_SECONDS)[0], "Chromium does not answer"
+            assert wait([self.process.stdout], _TIMEOUT_SECONDS), "Chromium does not answer"
             data = self.process.stdout.read(1 << 20)
             assert data, "Chromium has ended"
             self.unread += data
