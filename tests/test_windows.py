@@ -125,7 +125,7 @@ KINDS += [(name, False, True) for name in (*WINDOWED, "sequential", "ascending",
 
 
 @pytest.mark.parametrize("name, windowed, packed", KINDS)
-@settings(max_examples=40)
+@settings(max_examples=60)
 @given(data=st.data())
 def test_the_contract(name, windowed, packed, data):
     case, world_size = random_case(data.draw(st.integers(0, 10**6)), name, windowed, packed)
