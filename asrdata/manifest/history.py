@@ -201,7 +201,7 @@ def _spans(manifest: Manifest) -> Iterator[tuple[int, int, int, float, float, in
 
 
 def _letters(text: str) -> str:
-    """The first way takes a tenth of the time.
+    """The way for ASCII is only faster.
 
     >>> _letters("It's no_1, is it?"), _letters("Ça va, Straße?")
     ('itsno_1isit', 'çavastrasse')
