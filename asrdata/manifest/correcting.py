@@ -82,10 +82,8 @@ class Corrector:
 
     def line_for_output(self, name: str, audio: AudioIdentity, text: str | None) -> Correction | None:
         """Return the line that counts for a row that a task has made, which may have the id of one of the corpus's."""
-        apart = replace(self, _applied={})
-        line = apart._line("", name, audio, text)
-        for number, effect in apart._applied.items():
-            self._applied.setdefault(number, effect)
+        if line := self._find("", name, audio, text):
+            self._applied.setdefault(line.line, (_effect(line, text), audio))
         return line
 
     def summary(self) -> str:
@@ -101,18 +99,21 @@ class Corrector:
         return ""
 
     def _line(self, prefix: str, name: str, audio: AudioIdentity, text: str | None = None) -> Correction | None:
-        """Return the line that counts for a row, or raise if the id has come to mean other audio."""
-        lines = self.file.lines_for(name, prefix)
-        is_unknown = audio == AudioIdentity()
-        if line := next((line for line in lines if is_unknown or line.fits(audio)), None):
-            effect = "undone" if line.is_undo else "excluded" if line.exclude else "corrected"
+        """Find the line for one of the corpus's rows, and raise if it has been applied to another."""
+        if line := self._find(prefix, name, audio, text):
             _, other = self._applied.get(line.line, ("", audio))
-            if not (line.is_undo or is_unknown or other.matches(audio)):
+            if not (line.is_undo or audio == AudioIdentity() or other.matches(audio)):
                 raise DataError(
                     f"{self.file.path}:{line.line}: two rows have the id {line.id}: {other}, and {audio}. Make the "
                     "correction in task=review, which records the row."
                 )
-            self._applied[line.line] = "confirmed" if line.text is not None and line.text == text else effect, audio
+            self._applied[line.line] = _effect(line, text), audio
+        return line
+
+    def _find(self, prefix: str, name: str, audio: AudioIdentity, text: str | None) -> Correction | None:
+        """Return the line that counts for a row, or raise if the id has come to mean other audio."""
+        lines = self.file.lines_for(name, prefix)
+        if line := next((line for line in lines if audio == AudioIdentity() or line.fits(audio)), None):
             return line
         for line in lines:
             assert line.audio
@@ -148,6 +149,12 @@ class Corrector:
             return ((row.id, AudioIdentity.of_utterance(row)) for row in rows)
         numbers = self.file.rows_in(listed, listing.id_prefix)
         return ((listed.ids.text(row), AudioIdentity.of_row(listed, row)) for row in numbers)
+
+
+def _effect(line: Correction, text: str | None) -> str:
+    if line.text is not None and line.text == text:
+        return "confirmed"
+    return "undone" if line.is_undo else "excluded" if line.exclude else "corrected"
 
 
 def _write(folder: Path, manifest: Manifest, texts: Mapping[int, str]) -> None:

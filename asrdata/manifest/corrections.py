@@ -44,15 +44,15 @@ class AudioIdentity:
     @classmethod
     def of_row(cls, manifest: Manifest, row: int) -> Self:
         numbers = (manifest.value(name, row) for name in ("offsets", "durations", "channels"))
-        return cls.at(manifest.location(row), manifest.keys.text(row), manifest.texts.text(row), *numbers)
+        return cls._at(manifest.location(row), manifest.keys.text(row), manifest.texts.text(row), *numbers)
 
     @classmethod
     def of_utterance(cls, row: Utterance) -> Self:
         numbers = row.offset, row.duration, row.channel
-        return cls.at(row.location(), row.key, row.text or "", *numbers) if row.audio else cls()
+        return cls._at(row.location(), row.key, row.text or "", *numbers) if row.audio else cls()
 
     @classmethod
-    def at(cls, location: Location, key: str, text: str, *numbers: Any) -> Self:
+    def _at(cls, location: Location, key: str, text: str, *numbers: Any) -> Self:
         offset, duration, channel = numbers
         path = "" if key else _POSITION.sub("", location.member) if location.span else bare(location.path)
         name, digest = path.replace("\\", "/").rpartition("/")[2], "" if key else middle_digest(location)

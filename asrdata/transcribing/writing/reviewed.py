@@ -9,7 +9,8 @@ from typing import Any
 from asrdata.errors import DataError
 from asrdata.formats.lines import read_json_lines
 from asrdata.formats.segments import Segment
-from asrdata.io import Location, split_span
+from asrdata.io import split_span
+from asrdata.manifest.corpus import Utterance
 from asrdata.manifest.correcting import Corrector
 from asrdata.manifest.corrections import AudioIdentity, Correction
 
@@ -27,9 +28,10 @@ class ReviewedOutput:
     def __init__(self, corrector: Corrector | None, path: Path) -> None:
         self._corrector, self._fault = corrector, ""
         self._earlier: dict[str, AudioIdentity] = {}
-        for _, row in read_json_lines(path) if corrector and path.is_file() else ():
-            if corrector and isinstance(row, dict) and (name := str(row.get("id"))) in corrector.file.by_id:
-                self._earlier[name] = _identity(row)
+        if corrector and path.is_file():
+            for _, row in read_json_lines(path):
+                if isinstance(row, dict) and (name := str(row.get("id"))) in corrector.file.by_id:
+                    self._earlier[name] = _identity(row)
 
     def apply(self, rows: Sequence[_Row], segments: Sequence[Segment]) -> list[Segment]:
         """Return the rows' segments with their new texts, and without the excluded ones."""
@@ -64,6 +66,5 @@ class ReviewedOutput:
 def _identity(row: _Row) -> AudioIdentity:
     """The user may have edited the row."""
     path, span = split_span(str(row.get("audio_filepath") or ""))
-    numbers = (row.get(key) for key in ("offset", "duration", "channel"))
-    offset, duration, channel = (value if isinstance(value, int | float) else None for value in numbers)
-    return AudioIdentity.at(Location(path, span), "", "", offset, duration, channel) if path else AudioIdentity()
+    numbers = {key: row[key] for key in ("offset", "duration", "channel") if isinstance(row.get(key), int | float)}
+    return AudioIdentity.of_utterance(Utterance(id="", audio=path, text=None, span=span, **numbers))
